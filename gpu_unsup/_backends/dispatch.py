@@ -3,11 +3,15 @@
 import re
 from typing import Any
 
+import numpy as np
+
 from gpu_unsup._backends.cpu.backend import CpuBackend
 from gpu_unsup._backends.cuda import backend as cuda
 from gpu_unsup._backends.protocol import Backend, is_sparse
 
 CPU = CpuBackend()
+
+_DEVICE = re.compile(r"auto|cpu|cuda(:[0-9]+)?")
 
 # DLPack's codes for CUDA device memory and CUDA managed memory.
 _DLPACK_CUDA = (2, 13)
@@ -20,6 +24,8 @@ _GPU_MIN_OPERATIONS_PER_VALUE = 200
 
 def home_of(array: Any) -> Backend:
     """Return the backend whose memory holds ``array``."""
+    if type(array) is np.ndarray:
+        return CPU
     # A sparse matrix lives where its values do.
     holder = array.data if is_sparse(array) else array
     if hasattr(holder, "__dlpack_device__"):
@@ -31,7 +37,7 @@ def home_of(array: Any) -> Backend:
 
 def choose_backend(device: str, home: Backend, n_values: int, operations_per_value: float) -> Backend:
     """Return the backend that runs a job on ``n_values`` numbers held by ``home``."""
-    if not isinstance(device, str) or not re.fullmatch(r"auto|cpu|cuda(:[0-9]+)?", device):
+    if not isinstance(device, str) or not _DEVICE.fullmatch(device):
         raise ValueError(f"device must be 'auto', 'cpu', 'cuda' or 'cuda:N', not {device!r}.")
     if device == "cpu":
         return CPU
@@ -52,6 +58,8 @@ def choose_backend(device: str, home: Backend, n_values: int, operations_per_val
 
 def move(array: Any, target: Backend) -> Any:
     """Return ``array`` on ``target``, copying it only if it lives elsewhere."""
+    if target is CPU and type(array) is np.ndarray:
+        return array
     home = home_of(array)
     if home.name != target.name:
         with home.activate():

@@ -1,7 +1,7 @@
 """Steps over pairs of a Dask array's blocks."""
 
 from collections.abc import Callable, Mapping
-from typing import Any, NamedTuple
+from typing import Any
 
 import dask
 import dask.array as da
@@ -9,13 +9,7 @@ import numpy as np
 
 from gpu_unsup._backends.dispatch import home_of, move
 from gpu_unsup._backends.protocol import Array, Block
-from gpu_unsup._data.distributed import DaskRows, block_of
-
-
-class _Piece(NamedTuple):
-    start: int
-    chunk: Any
-    aside: Mapping[str, Any]
+from gpu_unsup._data.distributed import DaskRows, Piece, block_of
 
 
 class PairSteps:
@@ -34,17 +28,17 @@ class PairSteps:
         self.add, self.finish, self.model = add, finish, model
 
 
-def _cut(start: int, chunk: Any, aside: Mapping[str, Any], band: slice) -> _Piece:
-    return _Piece(start + band.start, chunk[band], {name: values[band] for name, values in aside.items()})
+def _cut(start: int, chunk: Any, aside: Mapping[str, Any], band: slice) -> Piece:
+    return Piece(start, chunk, aside).rows(band)
 
 
-def _add(kind: str, steps: PairSteps, band: _Piece, total: Any, *piece: Any) -> Any:
+def _add(kind: str, steps: PairSteps, band: Piece, total: Any, *piece: Any) -> Any:
     block = block_of(kind, *piece)
     with block.backend.activate():
         return steps.add(block_of(kind, *band), block, total, steps.model)
 
 
-def _finish(kind: str, steps: PairSteps, band: _Piece, total: Any) -> Array:
+def _finish(kind: str, steps: PairSteps, band: Piece, total: Any) -> Array:
     block = block_of(kind, *band)
     with block.backend.activate():
         return move(steps.finish(block, total, steps.model), home_of(band.chunk))

@@ -9,10 +9,12 @@ import numpy as np
 from gpu_unsup._backends.dispatch import CPU, home_of, move
 from gpu_unsup._backends.protocol import Array, Backend, HostArray, is_sparse
 
+_SINGLE, _DOUBLE = np.dtype(np.float32), np.dtype(np.float64)
+
 
 def is_on_disk(X: Any) -> bool:
     """Tell whether ``X`` is read by slicing: a memory map, or a chunked array such as HDF5's or Zarr's."""
-    return isinstance(X, np.memmap) or _is_chunked(type(X))
+    return isinstance(X, np.memmap) if isinstance(X, np.ndarray) else _is_chunked(type(X))
 
 
 def _is_chunked(kind: type) -> bool:
@@ -21,26 +23,27 @@ def _is_chunked(kind: type) -> bool:
 
 
 def is_dask(X: Any) -> bool:
-    return type(X).__module__.partition(".")[0] == "dask"
+    return type(X) is not np.ndarray and type(X).__module__.partition(".")[0] == "dask"
 
 
 def float_dtype(dtype: Any) -> np.dtype[Any]:
     """Return the dtype of results for input of ``dtype``: float32 for narrow floats, else float64."""
-    return np.dtype(np.float32 if dtype.kind == "f" and dtype.itemsize <= 4 else np.float64)
+    return _SINGLE if dtype.kind == "f" and dtype.itemsize <= 4 else _DOUBLE
 
 
 def check_matrix(X: Any, name: str = "X", *, sparse: bool = False) -> Any:
     """Return ``X`` as a non-empty 2-D array of real numbers, where it lives and uncopied if possible."""
     if not is_sparse(X):
         X = X if is_on_disk(X) and X.dtype.kind in "biuf" else as_numbers(X, name)
-    check_layout(tuple(X.shape), is_sparse(X), name, sparse)
-    if is_sparse(X):
-        _require_real(X.dtype, name)
-        X = X.tocsr()
-        X = move(X, home_of(X))  # On a GPU, this narrows 64-bit indices to what the kernels take.
-        if not X.has_canonical_format:
-            X = X.copy()
-            X.sum_duplicates()
+        check_layout(tuple(X.shape), False, name, sparse)
+        return X
+    check_layout(X.shape, True, name, sparse)
+    _require_real(X.dtype, name)
+    X = X.tocsr()
+    X = move(X, home_of(X))  # On a GPU, this narrows 64-bit indices to what the kernels take.
+    if not X.has_canonical_format:
+        X = X.copy()
+        X.sum_duplicates()
     return X
 
 
@@ -52,15 +55,17 @@ def check_layout(shape: tuple[int, ...], sparse: bool, name: str, takes_sparse: 
             f"{name} must be 2-D, rows by columns, but its shape is {shape}. Reshape your data: "
             f"{name}.reshape(-1, 1) for one column, or {name}.reshape(1, -1) for one row."
         )
-    for size, what in zip(shape, ("sample", "feature"), strict=True):
-        if size == 0:
-            raise ValueError(
-                f"{name} is empty: it has 0 {what}(s) (shape={shape}) while a minimum of 1 is required."
-            )
+    if 0 in shape:
+        what = "feature" if shape[0] else "sample"
+        raise ValueError(
+            f"{name} is empty: it has 0 {what}(s) (shape={shape}) while a minimum of 1 is required."
+        )
 
 
 def as_numbers(values: Any, name: str) -> Array:
     """Return an array of any shape whose dtype the kernels read. Missing cells become NaN."""
+    if type(values) is np.ndarray and values.dtype in (_DOUBLE, _SINGLE):
+        return values
     home = home_of(values)
     if home is not CPU:
         array = move(values, home)
@@ -122,9 +127,9 @@ def check_length(values: Any, n_rows: int, name: str) -> None:
 def check_finite(values: Any, name: str) -> HostArray:
     """Return a small array, such as centres or targets, as finite float64 values on the host."""
     array: HostArray = np.asarray(move(as_numbers(values, name), CPU), dtype=np.float64, order="C")
-    bad = ~np.isfinite(array)
-    if bad.any():
-        index = np.unravel_index(bad.argmax(), array.shape)
+    finite = np.isfinite(array)
+    if np.count_nonzero(finite) < finite.size:
+        index = np.unravel_index(finite.argmin(), array.shape)
         raise non_finite_error(name, array[index], describe_cell(index))
     return array
 
@@ -156,14 +161,11 @@ def encode_labels(labels: Any, n_rows: int) -> tuple[HostArray, HostArray]:
         labels = labels[:, 0]
     if labels.shape != (n_rows,):
         raise ValueError(f"labels has shape {labels.shape}, but X has {n_rows} rows.")
+    if labels.dtype.kind in "iu" and labels[labels.argmin()] >= 0 and labels[labels.argmax()] < n_rows:
+        return _encode_small_integers(labels)
     missing = np.asarray(given.isna() if hasattr(given, "isna") else labels != labels)
     if missing.any():
         raise ValueError(f"labels has a missing value at row {int(missing.argmax())}. Drop such rows first.")
-    if labels.dtype.kind in "iu" and labels.min() >= 0 and labels.max() < n_rows:
-        present = np.zeros(int(labels.max()) + 1, bool)
-        present[labels] = True
-        codes = labels if present.all() else (np.cumsum(present, dtype=np.int32) - 1)[labels]
-        return np.flatnonzero(present), np.ascontiguousarray(codes, np.int32)
     if labels.dtype.kind == "O":
         seen: dict[Any, int] = {}
         codes = np.fromiter((seen.setdefault(label, len(seen)) for label in labels), np.int32, n_rows)
@@ -176,8 +178,16 @@ def encode_labels(labels: Any, n_rows: int) -> tuple[HostArray, HostArray]:
     return classes, codes.astype(np.int32)
 
 
+def _encode_small_integers(labels: HostArray) -> tuple[HostArray, HostArray]:
+    present = np.zeros(int(labels[labels.argmax()]) + 1, bool)
+    present[labels] = True
+    classes = present.nonzero()[0]
+    codes = labels if len(classes) == len(present) else (np.cumsum(present, dtype=np.int32) - 1)[labels]
+    return classes, np.ascontiguousarray(codes, np.int32)
+
+
 def check_count(value: Any, name: str, least: int = 1) -> int:
-    if isinstance(value, bool) or not isinstance(value, numbers.Integral) or int(value) < least:
+    if isinstance(value, bool) or not isinstance(value, int | numbers.Integral) or int(value) < least:
         raise ValueError(f"{name} must be an integer of at least {least}, not {value!r}.")
     return int(value)
 

@@ -7,7 +7,7 @@ import copy
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass
 from functools import cached_property, partial, reduce
-from typing import Any
+from typing import Any, NamedTuple
 
 import dask
 import dask.array as da
@@ -32,6 +32,17 @@ def as_array(X: Any) -> Any:
     if np.isnan(X.shape).any():
         X = X.copy().compute_chunk_sizes()
     return X.rechunk({1: -1}) if X.ndim == 2 and len(X.chunks[1]) > 1 else X
+
+
+class Piece(NamedTuple):
+    """What tasks pass for a block: its rows and their aside, as they were stored."""
+
+    start: int
+    chunk: Any
+    aside: Mapping[str, Any]
+
+    def rows(self, span: slice) -> "Piece":
+        return Piece(self.start + span.start, self.chunk[span], {k: v[span] for k, v in self.aside.items()})
 
 
 def block_of(kind: str, start: int, chunk: Any, aside: Mapping[str, Any]) -> Block:
@@ -78,9 +89,8 @@ def _collect(job: _Job, start: int, chunk: Any, aside: Mapping[str, Any], before
 
 def _layout(job: _Job, start: int, chunk: Any, aside: Mapping[str, Any], before: _Outcome | None) -> Array:
     """Return an empty result, from one row where the step has no state to match."""
-    if before is None:
-        chunk, aside = chunk[:1], {name: values[:1] for name, values in aside.items()}
-    return _collect(job, start, chunk, aside, before)[:0].copy()
+    piece = Piece(start, chunk, aside)
+    return _collect(job, *(piece.rows(slice(0, 1)) if before is None else piece), before)[:0].copy()
 
 
 def _named(names: tuple[str, ...], *arrays: Any) -> dict[str, Any]:
@@ -129,12 +139,12 @@ class DaskRows(Rows):
 
     @cached_property
     def lean(self) -> bool:  # type: ignore[override]
-        """Whether the rows are too many to hold. Only iterative work asks, and they are held if they fit."""
         client = _client()
-        if client is None or self.X.nbytes > _HELD_SHARE * client.run_on_scheduler(_worker_memory):
-            return True
-        self.chunks[:] = dask.persist(*self.chunks)
-        return False
+        return client is None or self.X.nbytes > _HELD_SHARE * client.run_on_scheduler(_worker_memory)
+
+    def hold(self) -> None:
+        if not self.lean:
+            self.chunks = list(dask.persist(*self.chunks))
 
     def _keep(self, array: Any) -> Any:
         chunks = (self.X.chunks[0], *([-1] * (array.ndim - 1)))
@@ -173,12 +183,10 @@ class DaskRows(Rows):
         outcomes = self._tasks(_run, _Job(self.kind, step, model), states)
         # One submission for both, since a second would wait its own turn at the scheduler.
         kept = dask.persist(*outcomes, *self._partly_merged(outcomes, merge), optimize_graph=False)
-        summaries, client = kept[len(outcomes) :], _client()
-        if client is not None:
-            return reduce(merge, client.gather([client.futures_of(one)[0] for one in summaries])), kept[
-                : len(outcomes)
-            ]
-        return reduce(merge, dask.compute(*summaries)), kept[: len(outcomes)]
+        after, summaries, client = kept[: len(outcomes)], kept[len(outcomes) :], _client()
+        if client is None:
+            return reduce(merge, dask.compute(*summaries)), after
+        return reduce(merge, client.gather([client.futures_of(one)[0] for one in summaries])), after
 
     def reduce(
         self,

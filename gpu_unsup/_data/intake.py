@@ -33,11 +33,12 @@ def open_rows(
             yield rows
         return
     X = checks.check_matrix(X, name, sparse=sparse)
-    n_rows, n_columns = map(int, X.shape)
+    n_rows, n_columns = int(X.shape[0]), int(X.shape[1])
     weight = checks.check_weights(sample_weight, n_rows)
     backend = choose_backend(device, home_of(X), n_rows * n_columns, work(n_rows, n_columns))
     with backend.activate():
-        yield local_rows(X, backend, name, columns).beside(weight=weight)
+        rows = local_rows(X, backend, name, columns)
+        yield rows if weight is None else rows.beside(weight=weight)
 
 
 def _dask_rows(X: Any, device: str, sample_weight: Any, name: str, sparse: bool, columns: Any) -> Rows:

@@ -9,7 +9,7 @@ from typing import Any
 import numpy as np
 
 from gpu_unsup._backends.dispatch import CPU, home_of, move
-from gpu_unsup._backends.protocol import Array, Block, HostArray, is_sparse
+from gpu_unsup._backends.protocol import Array, Backend, Block, HostArray, is_sparse
 from gpu_unsup._data import checks
 from gpu_unsup._data.rows import Model, Rows, States, Summary
 
@@ -108,6 +108,14 @@ class ResidentRows(LocalRows):
     def blocks(self) -> Iterator[Block]:
         yield self.resident()
 
+    def reduce(
+        self,
+        step: Callable[[Block, Model], Summary],
+        merge: Callable[[Summary, Summary], Summary],
+        model: Model,
+    ) -> Summary:
+        return step(self.resident(), model)
+
     def take(self, indices: HostArray) -> HostArray:
         rows = self.X[self.backend.asarray(indices)]
         return self.backend.to_host(rows.toarray() if self.sparse else rows)
@@ -192,12 +200,14 @@ class StreamedRows(LocalRows):
         return self._block(self.backend.asarray(self._read(everything)), everything)
 
 
-def local_rows(X: Any, backend: Any, name: str = "X", columns: Any = None) -> LocalRows:
+def _would_crowd(X: Any, gpu: Backend) -> bool:
+    # Resident rows may have a packed copy beside them.
+    return 2 * n_bytes(X) + _WORKING_BYTES * int(X.shape[0]) > gpu.free_memory() * (1 - _GPU_RESERVE)
+
+
+def local_rows(X: Any, backend: Backend, name: str = "X", columns: Any = None) -> LocalRows:
     """Choose the executor for a checked matrix."""
     home = home_of(X)
-    upload = home is CPU and backend is not CPU
-    # Resident rows may have a packed copy beside them.
-    needed = 2 * n_bytes(X) + _WORKING_BYTES * int(X.shape[0])
-    if checks.is_on_disk(X) or (upload and needed > backend.free_memory() * (1 - _GPU_RESERVE)):
+    if checks.is_on_disk(X) or (home is CPU and backend is not CPU and _would_crowd(X, backend)):
         return StreamedRows(X, backend, home, name, columns)
     return ResidentRows(X if home.name == backend.name else move(X, backend), backend, home, name, columns)

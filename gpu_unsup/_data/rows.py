@@ -7,7 +7,6 @@ module-level functions and models can be pickled, since either may be sent to an
 
 from __future__ import annotations
 
-import copy
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Iterable
 from functools import partial
@@ -51,7 +50,7 @@ class Rows(ABC):
     def __init__(self, X: Any, backend: Backend, home: Backend, name: str, columns: Any) -> None:
         self.X, self.backend, self.home, self.name, self.columns = X, backend, home, name, columns
         self.naming = name, columns
-        self.n_rows, self.n_columns = map(int, X.shape)
+        self.n_rows, self.n_columns = int(X.shape[0]), int(X.shape[1])
         self.dtype = checks.float_dtype(X.dtype)
         self.sparse = is_sparse(X)
         self.aside: dict[str, Any] = {}
@@ -93,9 +92,15 @@ class Rows(ABC):
 
     def beside(self, **arrays: Any) -> Self:
         """Return these rows with more per-row arrays in each block's ``aside``. None adds nothing."""
-        twin = copy.copy(self)
-        twin.aside = self.aside | {name: self._keep(v) for name, v in arrays.items() if v is not None}
+        twin = object.__new__(type(self))
+        twin.__dict__ = self.__dict__ | {"aside": self.aside.copy()}
+        for name, values in arrays.items():
+            if values is not None:
+                twin.aside[name] = self._keep(values)
         return twin
+
+    def hold(self) -> None:  # noqa: B027
+        """Keep the rows at hand for many passes, if they fit and would otherwise be computed for each."""
 
     def _keep(self, array: Any) -> Any:
         """Put a per-row array where this executor's blocks will be cut from it."""
@@ -143,7 +148,7 @@ def require_finite(block: Block, naming: tuple[str, Any] = ("X", None)) -> None:
     height = max(1, PIECE_VALUES // values.shape[1])
     for top in range(0, values.shape[0], height):
         piece = values[top : top + height]
-        if bool(xp.isfinite(piece).all()):
+        if int(xp.count_nonzero(xp.isfinite(piece))) == piece.size:
             continue
         piece = to_host(piece)
         row, column = np.argwhere(~np.isfinite(piece))[0]

@@ -43,6 +43,7 @@ class CentroidClusterer(ClassNamePrefixFeaturesOutMixin, TransformerMixin, Clust
             raise ValueError(
                 f"n_samples={rows.n_rows} should be >= n_clusters={self.n_clusters}: each needs a row."
             )
+        rows.hold()
         rows = self._in_metric(rows)
         return Problem(rows, 1.0 if "factor" in rows.aside else steps.unit_of_rows(rows))
 

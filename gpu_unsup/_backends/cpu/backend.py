@@ -18,13 +18,15 @@ if TYPE_CHECKING:
     from gpu_unsup._backends.protocol.linalg import LinalgOps
     from gpu_unsup._backends.protocol.linkage import LinkageOps
 
+_ALWAYS_ACTIVE = nullcontext()
+
 
 class CpuBackend:
     name = "cpu"
     xp = np
 
     def activate(self) -> AbstractContextManager[None]:
-        return nullcontext()
+        return _ALWAYS_ACTIVE
 
     def asarray(self, array: Any) -> Any:
         return array if is_sparse(array) else np.asarray(array)

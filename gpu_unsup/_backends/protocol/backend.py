@@ -7,6 +7,7 @@ from contextlib import AbstractContextManager
 from dataclasses import dataclass, field
 from typing import TYPE_CHECKING, Any, Protocol, TypeAlias
 
+import numpy as np
 from numpy.typing import NDArray
 
 if TYPE_CHECKING:
@@ -23,7 +24,7 @@ HostArray: TypeAlias = NDArray[Any]
 
 def is_sparse(X: Any) -> bool:
     """Tell a SciPy or CuPy sparse matrix by its type, since a data frame has an attribute for each column."""
-    return hasattr(type(X), "tocsr")
+    return type(X) is not np.ndarray and hasattr(type(X), "tocsr")
 
 
 class Backend(Protocol):
@@ -105,3 +106,10 @@ class Block:
         """Return some rows, with what lies beside them. Only a slice has a ``start`` of its own."""
         start = self.start + ((which.start or 0) if isinstance(which, slice) else 0)
         return Block(self.backend, self.X[which], start, {name: v[which] for name, v in self.aside.items()})
+
+    def pieces(self, height: int) -> Iterator[tuple[slice, Block]]:
+        """Cut the block into runs of at most ``height`` rows, or of one row, each with its place here."""
+        n, height = self.X.shape[0], max(1, height)
+        for top in range(0, n, height):
+            span = slice(top, min(top + height, n))
+            yield span, self if height >= n else self.rows(span)
