@@ -12,6 +12,7 @@ from gpu_unsup._backends.dispatch import CPU
 from gpu_unsup._backends.protocol import Block, HostArray
 from gpu_unsup._data import checks
 from gpu_unsup.cluster.cut import follow_to_roots, top_nodes
+from gpu_unsup.cluster.merging import host_ops
 from gpu_unsup.metrics.narrow import NARROW, fine_gaps, fine_rows
 
 # A bundle ends at the widest step in height below this, so that it stands apart from the rest.
@@ -43,14 +44,19 @@ def _row_pairs(tree: HostArray) -> HostArray:
     return np.asarray(follow_to_roots(np.append(np.arange(n), children[:, 0]))[children])
 
 
-def relink(
-    tree: HostArray, block: Block, metric: str, link: Callable[[HostArray], HostArray]
-) -> tuple[HostArray, HostArray] | None:
-    """Return the true merges of a tree in order, as pairs of rows and heights, or None if it has them.
+def relink(tree: HostArray, block: Block, metric: str, link: Callable[[HostArray], HostArray]) -> HostArray:
+    """Return a tree with its narrow merges made again.
 
     ``link`` gives the tree of some host points under half their squared distance.
     """
-    backend, rows, reach = block.backend, np.arange(len(tree) + 1), 1.0
+    backend = block.backend
+    if block.X.shape[1] == 1 + (metric == "correlation"):
+        # There are only two directions, so any narrow angle is rounding.
+        tree[: tree[:, 2].searchsorted(NARROW), 2] = 0
+        return tree
+    if host_ops().only_copies(tree, NARROW, backend.to_host(block.X)):
+        return tree
+    rows, reach = np.arange(len(tree) + 1), 1.0
     pairs, heights = None, tree[:, 2].copy()
     counts = _counts(heights, reach)
     while count := next(counts, 0):
@@ -72,4 +78,4 @@ def relink(
         pairs[:count] = rows[_row_pairs(tree)[:count]]
         heights[:count] = np.minimum(tree[:count, 2], heights[count] if count < len(heights) else np.inf)
         counts = _counts(tree[:count, 2], reach)
-    return None if pairs is None else (pairs, heights)
+    return tree if pairs is None else host_ops().number(pairs, heights, np.arange(len(pairs)))

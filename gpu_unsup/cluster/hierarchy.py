@@ -1,14 +1,15 @@
 """From checked rows or distances to a linkage matrix."""
 
+import math
+import sys
 from collections.abc import Callable
-from typing import cast
 
 import numpy as np
 
 from gpu_unsup._backends.dispatch import CPU
 from gpu_unsup._backends.protocol import Array, Backend, Block, HostArray
 from gpu_unsup._backends.protocol.distances import MANHATTAN, SQEUCLIDEAN
-from gpu_unsup._backends.protocol.linkage import SINGLE, WARD, MergeListOps
+from gpu_unsup._backends.protocol.linkage import SINGLE, WARD
 from gpu_unsup._data import checks
 from gpu_unsup._data.progress import Report
 from gpu_unsup._data.rows import Rows
@@ -16,13 +17,15 @@ from gpu_unsup.cluster.bundles import relink
 from gpu_unsup.cluster.linkage_points import bytes_needed, distinct_points, form_of, metric_points, rescale
 from gpu_unsup.cluster.merging import (
     Merges,
+    host_ops,
     matrix_capacity,
+    measure_points,
     merge_centres,
     merge_matrix,
     merge_members,
-    merge_pairwise,
 )
-from gpu_unsup.cluster.spanning import span, span_few
+from gpu_unsup.cluster.spanning import span
+from gpu_unsup.metrics.narrow import NARROW
 from gpu_unsup.metrics.points import scaled
 from gpu_unsup.metrics.spaces import ANGULAR
 
@@ -35,19 +38,24 @@ _FEW_ROWS = 600
 
 def _matrix(merges: Merges, method: int, shift: int, spanning: bool = False) -> HostArray:
     """Put merges in SciPy's order and units, given that their heights are ``2 ** shift`` times too large."""
-    (pairs, heights), host = merges, cast(MergeListOps, CPU.linkage)
+    (pairs, heights), host = merges, host_ops()
     if method > WARD:
         order = np.arange(len(heights))
     elif spanning:
+        # Tied edges of a spanning tree are valid merges in any order.
         order = heights.argsort()
     else:
         host.lift(pairs, heights)
         order = heights.argsort(kind="stable")
-    with np.errstate(over="ignore"):
-        heights = scaled(heights, -shift)
-    if heights.max() == np.inf:
+    return host.number(pairs, _unscale(heights, shift), order)
+
+
+def _unscale(heights: HostArray, shift: int) -> HostArray:
+    most = heights.item(heights.argmax())
+    if most and math.frexp(most)[1] - shift > sys.float_info.max_exp:
         raise ValueError("The distances between these rows overflow float64. Scale the data down first.")
-    return host.number(pairs, heights, order)
+    scaled(heights, -shift)
+    return heights
 
 
 def link_rows(rows: Rows, method: str, metric: str, report: Report) -> tuple[HostArray, Block]:
@@ -61,14 +69,13 @@ def link_rows(rows: Rows, method: str, metric: str, report: Report) -> tuple[Hos
     )
     block = rows.resident("Linkage")
     tree = _link(backend, code, metric, report, lambda: metric_points(block, metric, rows.naming))
-    if metric in ANGULAR:
+    if metric in ANGULAR and tree[0, 2] < NARROW:
 
         def link_bundles(points: HostArray) -> HostArray:
             most = float(np.abs(points).max())
             return _link(backend, code, metric, lambda done: None, lambda: (backend.asarray(points), most))
 
-        if merges := relink(tree, block, metric, link_bundles):
-            tree = cast(MergeListOps, CPU.linkage).number(*merges, np.arange(n - 1))
+        tree = relink(tree, block, metric, link_bundles)
     return tree, block
 
 
@@ -78,19 +85,29 @@ def _link(
     """Link the points that ``make`` gives with their magnitude. No caller holds on to their memory."""
     (points, magnitude), form = make(), form_of(metric)
     shift = rescale(backend, magnitude, form < MANHATTAN, points)
-
-    small = _matrix_is_small(backend, *points.shape)
-    if small and code == SINGLE and backend is CPU and len(points) <= backend.linkage.block_side:
-        merges, spanning = span_few(form, points), True
-    elif small:
-        merges, spanning = merge_pairwise(backend, code, form, points, report), False
-    else:
-        points, distinct, sizes, copies = distinct_points(backend, points)
-        pairs, heights = _merge(backend, code, form, points, sizes, lambda done: report(len(copies) + done))
-        pairs = np.concatenate([copies, distinct.take(pairs)])
-        merges, spanning = Merges(pairs, np.append(np.zeros(len(copies)), heights)), code == SINGLE
     shift = 2 * shift + (metric in ANGULAR) if form == SQEUCLIDEAN else shift
-    return _matrix(merges, code, shift, spanning)
+    n, d = points.shape
+    if _matrix_is_small(backend, n, d):
+        costs = measure_points(backend, SQEUCLIDEAN if code >= WARD else form, points)
+        return _link_costs(backend, code, costs, n, shift, report)
+    points, distinct, sizes, copies = distinct_points(backend, points)
+    pairs, heights = _merge(backend, code, form, points, sizes, lambda done: report(len(copies) + done))
+    merges = Merges(np.concatenate([copies, distinct.take(pairs)]), np.append(np.zeros(len(copies)), heights))
+    return _matrix(merges, code, shift, spanning=code == SINGLE)
+
+
+def only_reads(backend: Backend, method: str) -> bool:
+    """Tell whether linkage leaves a matrix of distances as it is."""
+    return method == "single" and backend is CPU
+
+
+def _link_costs(backend: Backend, code: int, costs: Array, n: int, shift: int, report: Report) -> HostArray:
+    if only_reads(backend, METHODS[code]):
+        return _matrix(Merges(*host_ops().span_matrix(costs, n)), code, shift, spanning=True)
+    if (tree := backend.linkage.link_few(code, costs, n)) is not None:
+        _unscale(tree[:, 2], shift)
+        return tree
+    return _matrix(merge_matrix(backend, code, costs, backend.xp.ones(n), report), code, shift)
 
 
 def _matrix_is_small(backend: Backend, n: int, d: int) -> bool:
@@ -115,10 +132,22 @@ def require_room_for_matrix(backend: Backend, n: int, extra_bytes: int = 0) -> N
     )
 
 
+def order_leaves(tree: HostArray, values: HostArray, metric: str) -> None:
+    """Turn a tree's branches in place, given its valid rows or their condensed distances."""
+    if values.ndim == 1:
+        costs = CPU.cast(values, np.float64)
+        rescale(CPU, float(costs.max()), False, costs)
+    else:
+        points, magnitude = metric_points(Block(CPU, values), metric, ("y", None))
+        rescale(CPU, magnitude, False, points)
+        costs = measure_points(CPU, form_of(metric), points)
+    host_ops().order_leaves(tree, costs)
+
+
 def link_condensed(backend: Backend, costs: Array, n: int, method: str, report: Report) -> HostArray:
-    """Return the linkage matrix for valid, float64 condensed distances, which are overwritten."""
+    """Return the linkage matrix for valid, float64 condensed distances, which it may overwrite."""
     code, shift = METHODS.index(method), 0
     if code >= WARD:
         shift = rescale(backend, float(costs.max()), True, costs)
         costs *= costs
-    return _matrix(merge_matrix(backend, code, costs, backend.xp.ones(n), report), code, shift)
+    return _link_costs(backend, code, costs, n, shift, report)

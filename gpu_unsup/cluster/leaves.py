@@ -10,9 +10,7 @@ from gpu_unsup._backends.protocol.distances import MANHATTAN
 from gpu_unsup._backends.protocol.linkage import SINGLE
 from gpu_unsup._data import checks
 from gpu_unsup.cluster.linkage_points import bytes_needed, form_of, metric_points, rescale
-from gpu_unsup.cluster.merging import (
-    new_ledger,
-)
+from gpu_unsup.cluster.merging import new_ledger
 from gpu_unsup.metrics.narrow import NARROW
 from gpu_unsup.metrics.pairwise import nearest_directions
 from gpu_unsup.metrics.spaces import ANGULAR

@@ -48,8 +48,8 @@ def linkage(
         ``"euclidean"``, ``"sqeuclidean"``, ``"manhattan"`` (or ``"cityblock"``), ``"chebyshev"``,
         ``"cosine"`` or ``"correlation"``. Condensed distances need none.
     optimal_ordering : bool
-        Flip branches so that neighbouring leaves are as near as can be. This is SciPy's
-        ``optimal_leaf_ordering``: it takes quadratic memory and is slow beyond a few thousand rows.
+        Turn branches so that neighbouring leaves are near, as SciPy's ``optimal_leaf_ordering`` does.
+        It takes quadratic memory and cubic time.
     device : {"auto", "cpu", "cuda", "cuda:N"}
     verbose : bool
         Show a progress bar.
@@ -74,7 +74,9 @@ def linkage(
         n = _rows_of_condensed(y.shape[0])
         _require_room_to_order(n, optimal_ordering)
         matrix = _link_condensed(y, n, method, device, verbose)
-        return _reorder(matrix, move(checks.as_numbers(y, "y"), CPU)) if optimal_ordering else matrix
+        if optimal_ordering:
+            hierarchy.order_leaves(matrix, move(checks.as_numbers(y, "y"), CPU), metric)
+        return matrix
     metric = check_metric(metric)
     check_pairing(method, metric)
     with open_rows(y, device, lambda n, d: work(method, n, d), name="y") as rows:
@@ -86,10 +88,7 @@ def linkage(
         if X.shape[0] == X.shape[1] and not X.diagonal().any() and X.min() >= 0 and (X == X.T).all():
             _warn_of_square_distances()
         if optimal_ordering:
-            from scipy.spatial.distance import pdist
-
-            X = rows.backend.to_host(X).astype(np.float64)
-            return _reorder(matrix, pdist(X, "cityblock" if metric == "manhattan" else metric))
+            hierarchy.order_leaves(matrix, rows.backend.to_host(X), metric)
     return matrix
 
 
@@ -134,7 +133,8 @@ def _link_condensed(y: Any, n: int, method: str, device: str, verbose: bool) -> 
     with backend.activate():
         loaded = home_of(y).name == backend.name and not checks.is_dask(y)
         hierarchy.require_room_for_matrix(backend, n, 0 if loaded else 8 * y.shape[0])
-        costs = backend.cast(move(checks.as_numbers(y, "y"), backend), np.float64)
+        costs = move(checks.as_numbers(y, "y"), backend)
+        costs = backend.cast(costs, np.float64, copy=not hierarchy.only_reads(backend, method))
         if not 0 <= float(costs.min()) <= float(costs.max()) < np.inf:
             at = int((~((costs >= 0) & (costs < np.inf))).argmax())
             if math.isfinite(value := float(costs[at])):
@@ -157,11 +157,5 @@ def _warn_of_square_distances() -> None:
 
 def _require_room_to_order(n: int, optimal_ordering: bool) -> None:
     if optimal_ordering:
-        # The distances, two square copies of them, and SciPy's tables of costs and swaps.
-        checks.require_memory(CPU, 32 * n * n, f"Optimal ordering of {n:,} leaves", "Leave it off.")
-
-
-def _reorder(matrix: HostArray, distances: HostArray) -> HostArray:
-    from scipy.cluster.hierarchy import optimal_leaf_ordering
-
-    return np.asarray(optimal_leaf_ordering(matrix, distances))
+        # The condensed distances, and a square table.
+        checks.require_memory(CPU, 12 * n * n, f"Optimal ordering of {n:,} leaves", "Leave it off.")

@@ -23,11 +23,13 @@ def bytes_needed(n_rows: int, n_columns: int) -> int:
 def metric_points(block: Block, metric: str, naming: tuple[str, Any]) -> tuple[Array, float]:
     """Return a float64 copy of the rows as the metric sees them, and their greatest magnitude."""
     points = block.backend.cast(block.X, np.float64)
-    least, most = float(points.min()), float(points.max())
+    # An argument is found several times sooner than a reduction starts, and a NaN wins both.
+    values = points.ravel()
+    least, most = float(values[values.argmin()]), float(values[values.argmax()])
     if not math.isfinite(least) or not math.isfinite(most):
         require_finite(block, naming)
     if metric in ANGULAR:
-        del points
+        del points, values
         return unit_rows(block, metric, naming[0]), 1.0
     return points, max(-least, most)
 

@@ -5,13 +5,14 @@ else happens, so all such pairs can merge in one round.
 """
 
 import math
-from typing import NamedTuple
+from typing import NamedTuple, cast
 
 import numpy as np
 
+from gpu_unsup._backends.dispatch import CPU
 from gpu_unsup._backends.protocol import Array, Backend, HostArray
-from gpu_unsup._backends.protocol.distances import EUCLIDEAN, MANHATTAN, SQEUCLIDEAN
-from gpu_unsup._backends.protocol.linkage import AVERAGE, WARD, Clusters, Ledger, Rounds
+from gpu_unsup._backends.protocol.distances import EUCLIDEAN, MANHATTAN
+from gpu_unsup._backends.protocol.linkage import AVERAGE, WARD, Clusters, Ledger, MergeListOps, Rounds
 from gpu_unsup._data.progress import Report
 from gpu_unsup.cluster.cut import follow_to_roots
 
@@ -35,15 +36,18 @@ class Merges(NamedTuple):
     heights: HostArray
 
 
+def host_ops() -> MergeListOps:
+    return cast(MergeListOps, CPU.linkage)
+
+
 def new_ledger(backend: Backend, sizes: Array) -> Ledger:
     xp, n = backend.xp, len(sizes)
-    nearest, checked, changed = xp.arange(n), xp.full(n, -1), xp.zeros(n, np.int64)
-    return Ledger(
-        sizes, nearest, xp.zeros(n), checked, changed, xp.empty((n - 1, 2), np.int64), xp.empty(n - 1)
-    )
+    checked, changed = xp.full(n, -1), xp.zeros(n, np.int64)
+    pairs, heights = xp.empty((n - 1, 2), np.int64), xp.empty(n - 1)
+    return Ledger(sizes, xp.arange(n), xp.zeros(n), checked, changed, pairs, heights)
 
 
-def tie_breaks(slots: Array) -> Array:
+def _tie_breaks(slots: Array) -> Array:
     """Return a distinct number for each slot, in an order unrelated to the slots' own."""
     return slots * 2654435761 & 0xFFFFFFFF
 
@@ -53,7 +57,7 @@ def _merge_pairs(backend: Backend, rounds: Rounds, ledger: Ledger, live: Array, 
     xp = backend.xp
     # Under ties the two need not name each other, so claims can clash. The lowest claim on a slot wins.
     a = live[ledger.cost[ledger.nearest[live]] >= ledger.cost[live]]
-    b, claims = ledger.nearest[a], tie_breaks(a).astype(np.float64)
+    b, claims = ledger.nearest[a], _tie_breaks(a).astype(np.float64)
     lowest = xp.full(len(ledger.size), np.inf)
     lowest[a] = claims
     xp.minimum.at(lowest, b, claims)
@@ -129,13 +133,6 @@ def merge_matrix(backend: Backend, method: int, costs: Array, sizes: Array, repo
     return _recorded(backend, ledger, done, method >= WARD)
 
 
-def merge_pairwise(backend: Backend, method: int, form: int, points: Array, report: Report) -> Merges:
-    """Merge all points by any method, from the matrix of their distances."""
-    n, form = len(points), SQEUCLIDEAN if method >= WARD else form
-    costs = _measure_clusters(backend, AVERAGE, form, points, np.arange(n + 1), backend.xp.ones(n))
-    return merge_matrix(backend, method, costs, backend.xp.ones(n), report)
-
-
 def merge_centres(backend: Backend, method: int, points: Array, sizes: Array, report: Report) -> Merges:
     """Merge all points by Ward's, the centroid or the median method, in linear memory."""
     ledger = new_ledger(backend, sizes)
@@ -173,6 +170,14 @@ def merge_members(
     costs = _measure_clusters(backend, method, form, points, bounds, shares)
     late = merge_matrix(backend, method, costs, sizes, lambda done: report(len(early.heights) + done))
     return Merges(np.concatenate([early.pairs, slots[late.pairs]]), np.append(early.heights, late.heights))
+
+
+def measure_points(backend: Backend, form: int, points: Array) -> Array:
+    """Return the condensed distances between points."""
+    n, costs = len(points), backend.linkage.measure_few(form, points)
+    if costs is None:
+        return _measure_clusters(backend, AVERAGE, form, points, np.arange(n + 1), backend.xp.ones(n))
+    return costs
 
 
 def _measure_clusters(

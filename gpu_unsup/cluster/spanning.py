@@ -1,13 +1,12 @@
 """Single linkage as a minimum spanning tree, by Borůvka's rounds: each group takes its cheapest way out."""
 
-from typing import Any, cast
+from typing import Any
 
 import numpy as np
 
-from gpu_unsup._backends.dispatch import CPU
-from gpu_unsup._backends.protocol import Array, Backend, HostArray
-from gpu_unsup._backends.protocol.distances import EUCLIDEAN, SQEUCLIDEAN
-from gpu_unsup._backends.protocol.linkage import SINGLE, MergeListOps
+from gpu_unsup._backends.protocol import Array, Backend
+from gpu_unsup._backends.protocol.distances import EUCLIDEAN
+from gpu_unsup._backends.protocol.linkage import SINGLE
 from gpu_unsup._data.progress import Report
 from gpu_unsup.cluster.cut import follow_to_roots
 from gpu_unsup.cluster.merging import Merges, new_ledger
@@ -17,14 +16,6 @@ def _least(xp: Any, n_groups: int, groups: Array, values: Array) -> Array:
     least = xp.full(n_groups, np.inf)
     xp.minimum.at(least, groups, values)
     return least
-
-
-def span_few(form: int, points: HostArray) -> Merges:
-    """Return the edges for so few host points that all their distances take less time than the rounds."""
-    square = np.empty((len(points), len(points)))
-    CPU.distances.pairwise(SQEUCLIDEAN if form == EUCLIDEAN else form, points, points, square)
-    pairs, heights = cast(MergeListOps, CPU.linkage).span_square(square)
-    return Merges(pairs, np.sqrt(heights) if form == EUCLIDEAN else heights)
 
 
 def span(backend: Backend, form: int, points: Array, report: Report) -> Merges:

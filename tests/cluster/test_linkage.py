@@ -84,6 +84,35 @@ def test_condensed_distances_give_scipys_tree_and_are_left_alone(device, emulate
     assert_same_tree(linkage(y, method, device=device), hierarchy.linkage(y.copy(), method))
 
 
+@given(st.integers(0, 2**31), st.integers(2, 40), st.sampled_from([3, 9, 300]), st.booleans())
+def test_every_merge_of_a_few_rows_is_a_minimum_under_every_metric(seed, n, d, single):
+    X = blobs(n, d, seed).astype(np.float32 if single else np.float64)
+    for metric in ("euclidean", *OTHER_METRICS):
+        D = distances(X, metric)
+        for method in METHODS if metric == "euclidean" else ("single", "average"):
+            replay(linkage(X, method, metric, device="cpu"), D, method)
+
+
+@pytest.mark.parametrize("method", METHODS)
+def test_a_matrix_too_large_for_one_call_gives_scipys_tree(method):
+    y = pdist(blobs(1100, 5))
+    assert_same_tree(linkage(y, method, device="cpu"), hierarchy.linkage(y, method))
+
+
+@given(arrays(np.float64, st.sampled_from([1, 3, 45, 190, 820]), elements=st.integers(0, 3)))
+def test_tied_distances_never_spoil_a_merge(y):
+    for method in ("single", *MEMBER_METHODS):
+        replay(linkage(y, method, device="cpu"), squareform(y), method)
+
+
+@pytest.mark.parametrize(("metric", "d"), [("cosine", 1), ("correlation", 2), ("cosine", 4)])
+def test_rows_of_two_directions_are_no_distance_apart_within_each(device, metric, d):
+    r = np.random.default_rng(0)
+    X = r.normal(size=(30, d)) if d < 4 else np.outer(r.choice([-1, 1], 30), r.normal(size=d))
+    heights = linkage(X, "average", metric, device=device)[:, 2]
+    np.testing.assert_allclose(heights, [0] * 28 + [2], rtol=1e-9)
+
+
 @pytest.mark.parametrize("metric", OTHER_METRICS)
 @pytest.mark.parametrize("method", ["single", *MEMBER_METHODS])
 def test_other_metrics_give_scipys_tree_from_the_points(device, emulated, no_room, method, metric):
@@ -311,11 +340,19 @@ def test_scipy_can_use_the_matrix(method):
     np.testing.assert_array_equal(*(hierarchy.fcluster(Z, 4, "maxclust") for Z in (ours, theirs)))
 
 
-def test_optimal_ordering_is_scipys():
+def test_optimal_ordering_is_scipys(device):
     X = blobs(40, 3)
     expected = hierarchy.linkage(X, "average", "cityblock", optimal_ordering=True)
-    assert_same_tree(linkage(X, "average", "cityblock", True), expected)
+    assert_same_tree(linkage(X, "average", "cityblock", True, device=device), expected)
     assert_same_tree(linkage(pdist(X, "cityblock"), "average", optimal_ordering=True), expected)
+
+
+@given(st.integers(0, 2**31), st.integers(2, 60), st.sampled_from(METHODS), st.integers(-900, 900))
+def test_optimal_ordering_is_scipys_at_any_scale(seed, n, method, exponent):
+    X, factor = blobs(n, 3, seed), 2.0**exponent
+    expected = hierarchy.linkage(X, method, optimal_ordering=True) * [1, 1, factor, 1]
+    assert_same_tree(linkage(X * factor, method, optimal_ordering=True), expected)
+    assert_same_tree(linkage(pdist(X) * factor, method, optimal_ordering=True), expected)
 
 
 def test_verbose_shows_progress(capsys):

@@ -100,6 +100,12 @@ class LinkageOps(Protocol):
     def matrix(self, method: int, costs: Array, ledger: Ledger) -> Clusters:
         """Take over a condensed matrix of costs, and overwrite it."""
 
+    def measure_few(self, form: int, points: Array) -> Array | None:
+        """Return the condensed distances between some points, unless to ``fold`` blocks of them is faster."""
+
+    def link_few(self, method: int, costs: Array, n: int) -> HostArray | None:
+        """Return SciPy's linkage matrix for ``n`` points' condensed costs, unless they need a ``matrix``."""
+
     def fold(
         self, method: int, block: Array, top: int, left: int, bounds: Array, shares: Array, costs: Array
     ) -> None:
@@ -114,11 +120,20 @@ class LinkageOps(Protocol):
 class MergeListOps(Protocol):
     """Sequential passes that make or read a list of merges. The CPU's ``linkage`` has them for the host."""
 
-    def span_square(self, square: HostArray) -> tuple[HostArray, HostArray]:
-        """Return the pairs and the lengths of a minimum spanning tree, given a square of finite distances."""
+    def span_matrix(self, costs: HostArray, n: int) -> tuple[HostArray, HostArray]:
+        """Return the pairs and the lengths of a minimum spanning tree, given finite condensed distances."""
 
     def number(self, pairs: HostArray, heights: HostArray, order: HostArray) -> HostArray:
         """Return SciPy's linkage matrix for merges of the clusters of pairs of rows, made in ``order``."""
 
     def lift(self, pairs: HostArray, heights: HostArray) -> None:
         """Raise each of a list of merges that rounding left below an earlier merge of either slot."""
+
+    def only_copies(self, tree: HostArray, below: float, rows: HostArray) -> bool:
+        """Tell whether the merges of a linkage matrix join equal rows, until one is as high as ``below``."""
+
+    def order_leaves(self, tree: HostArray, costs: HostArray) -> None:
+        """Turn a linkage matrix's branches in place, as SciPy's ``optimal_leaf_ordering`` does.
+
+        ``costs`` are the condensed distances between the leaves, and any sum of them is finite.
+        """

@@ -9,35 +9,30 @@ import numpy as np
 
 from gpu_unsup._backends.cpu import simd
 from gpu_unsup._backends.cpu.jit import inline, kernel
+from gpu_unsup._backends.cpu.linkage.condensed import row_of
 from gpu_unsup._backends.cpu.linkage.turns import replay, take_turns
 from gpu_unsup._backends.protocol.linkage import AVERAGE, CENTROID, COMPLETE, MEDIAN, SINGLE, WARD, Ledger
 
 _STEP = 32
-# Each entry of a column is a cache miss. This many are asked for ahead of their use.
-_AHEAD = 24
+AHEAD = 24
+"""Each entry of a column is a cache miss. This many are asked for ahead of their use."""
 
 
 class Matrix(NamedTuple):
     method: int
     costs: Any
     live: Any
-    """The slots in use, in order, with ``_AHEAD`` entries to spare."""
+    """The slots in use, in order, with ``AHEAD`` entries to spare."""
 
 
 def new_matrix(method: int, costs: Any, n: int) -> Matrix:
-    return Matrix(method, costs, np.arange(n + _AHEAD))
-
-
-@inline
-def _row(n: int, a: int) -> int:
-    """Return the offset at which the pair of ``a`` and a later slot ``b`` is ``b`` further on."""
-    return (a * (2 * n - a - 3) >> 1) - 1
+    return Matrix(method, costs, np.arange(n + AHEAD))
 
 
 @inline
 def _search(matrix: Matrix, ledger: Ledger, a: int) -> int:
     n, costs = len(ledger.size), simd.raw(matrix.costs)
-    row, rest = _row(n, a), n - (n - a - 1) % _STEP
+    row, rest = row_of(n, a), n - (n - a - 1) % _STEP
     least, firsts = simd.splat(np.inf, _STEP), simd.splat(a, _STEP)
     for first in range(a + 1, rest, _STEP):
         values = simd.load(costs, row + first, _STEP)
@@ -72,14 +67,14 @@ def _combine(
 def _join(matrix: Matrix, ledger: Ledger, winner: Any, a: int, b: int, now: int) -> int:
     n, costs, live = len(ledger.size), simd.raw(matrix.costs), simd.raw(matrix.live)
     size, bound, n_live = simd.raw(ledger.size), simd.raw(ledger.cost), n - now + 1
-    method, size_a, size_b, row_a, row_b = matrix.method, size[a], size[b], _row(n, a), _row(n, b)
+    method, size_a, size_b, row_a, row_b = matrix.method, size[a], size[b], row_of(n, a), row_of(n, b)
     between, costs[row_a + b] = costs[row_a + b], np.inf
     at = 0
     while live[at] < a:
-        other, ahead = live[at], _row(n, live[at + _AHEAD])
+        other, ahead = live[at], row_of(n, live[at + AHEAD])
         simd.prefetch(simd.address_of(costs, ahead + a))
         simd.prefetch(simd.address_of(costs, ahead + b))
-        row, at = _row(n, other), at + 1
+        row, at = row_of(n, other), at + 1
         cost = _combine(method, costs[row + a], costs[row + b], between, size_a, size_b, size[other])
         costs[row + a], costs[row + b] = cost, np.inf
         if cost <= bound[other]:
@@ -89,9 +84,9 @@ def _join(matrix: Matrix, ledger: Ledger, winner: Any, a: int, b: int, now: int)
                 replay(winner, bound, n, other)
     at += 1
     while live[at] < b:
-        simd.prefetch(simd.address_of(costs, _row(n, live[at + _AHEAD]) + b))
+        simd.prefetch(simd.address_of(costs, row_of(n, live[at + AHEAD]) + b))
         other, at = live[at], at + 1
-        to_b = _row(n, other) + b
+        to_b = row_of(n, other) + b
         cost = _combine(method, costs[row_a + other], costs[to_b], between, size_a, size_b, size[other])
         costs[row_a + other], costs[to_b] = cost, np.inf
     for later in range(at + 1, n_live):
@@ -109,38 +104,3 @@ _loop = take_turns(_search, _join)
 @kernel
 def merge_matrix(matrix: Matrix, ledger: Ledger, matches: Any, done: int, stop: int) -> int:
     return _loop(matrix, ledger, matches, done, stop, -1)
-
-
-@kernel
-def fold_rows(
-    most: bool,
-    block: Any,
-    top: int,
-    left: int,
-    span: tuple[int, int],
-    bounds: Any,
-    owners: Any,
-    shares: Any,
-    costs: Any,
-) -> None:
-    """Fold a block's rows for a span of clusters. ``owners`` has the cluster of each of its columns."""
-    values, owner, share, out = simd.raw(block), simd.raw(owners), simd.raw(shares), simd.raw(costs)
-    (height, width), n = block.shape, len(bounds) - 1
-    for a in range(span[0], span[1]):
-        start, stop = max(simd.raw(bounds)[a] - top, 0), min(simd.raw(bounds)[a + 1] - top, height)
-        row, later = _row(n, a), max(simd.raw(bounds)[a + 1] - left, 0)
-        # Rows join the cluster's first in whole vectors, which leaves one row to spread among the owners.
-        line, part = start * width, share[top + start]
-        for point in range(start + 1, stop):
-            for column in range(later, width, _STEP):
-                old = simd.load_some(values, line + column, width - column, _STEP)
-                new = simd.load_some(values, point * width + column, width - column, _STEP)
-                new = simd.maximum(old, new) if most else simd.fma(new, share[top + point], old * part)
-                simd.store_some(values, line + column, new, width - column)
-            part = 1.0
-        if most:
-            for column in range(later, width):
-                out[row + owner[column]] = max(out[row + owner[column]], values[line + column])
-        else:
-            for column in range(later, width):
-                out[row + owner[column]] += part * share[left + column] * values[line + column]

@@ -1,4 +1,4 @@
-"""From a list of merges to SciPy's linkage matrix."""
+"""Passes over a list of merges, in order."""
 
 from typing import Any
 
@@ -35,9 +35,9 @@ def _root(sets: Any, row: int) -> int:
 
 
 @kernel
-def _number(pairs: Any, disjoint: Any, matrix: Any) -> None:
-    """``disjoint`` holds each row's parent, or minus its set's size, and then its set's number."""
-    rows, sets, out, n = simd.raw(pairs), simd.raw(disjoint), simd.raw(matrix), len(disjoint)
+def number_merges(pairs: Any, disjoint: Any, matrix: Any) -> None:
+    """Fill all but the heights. ``disjoint`` has a row's parent or minus its set's size, then its number."""
+    rows, sets, out, n = simd.raw(pairs), simd.raw(disjoint), simd.raw(matrix), len(matrix) + 1
     for row in range(n):
         sets[2 * row], sets[2 * row + 1] = -1, row
     for at in range(n - 1):
@@ -55,5 +55,25 @@ def _number(pairs: Any, disjoint: Any, matrix: Any) -> None:
 def number(pairs: HostArray, heights: HostArray, order: HostArray) -> HostArray:
     matrix = np.empty((len(order), 4))
     matrix[:, 2] = heights.take(order)
-    _number(pairs.take(order, axis=0), np.empty((len(order) + 1, 2), np.int64), matrix)
+    number_merges(pairs.take(order, axis=0), np.empty(2 * len(order) + 2, np.int64), matrix)
     return matrix
+
+
+@kernel
+def _only_copies(tree: Any, below: float, rows: Any, firsts: Any) -> bool:
+    (n, d), values = rows.shape, simd.raw(rows)
+    for at in range(n - 1):
+        if tree[at, 2] >= below:
+            break
+        a, b = int(tree[at, 0]), int(tree[at, 1])
+        a, b, differ = a if a < n else firsts[a - n], b if b < n else firsts[b - n], False
+        for column in range(d):
+            differ |= values[a * d + column] != values[b * d + column]
+        if differ:
+            return False
+        firsts[at] = a
+    return True
+
+
+def only_copies(tree: HostArray, below: float, rows: HostArray) -> bool:
+    return _only_copies(tree, below, np.ascontiguousarray(rows, np.float64), np.empty(len(tree), np.int64))

@@ -2,12 +2,16 @@
 
 import numpy as np
 
-from gpu_unsup._backends.cpu.linkage.matrix import fold_rows, merge_matrix, new_matrix
+from gpu_unsup._backends.cpu.linkage.boruvka import span_matrix as span_matrix
+from gpu_unsup._backends.cpu.linkage.condensed import fold_rows, measure_pairs
+from gpu_unsup._backends.cpu.linkage.few import link_at_once
+from gpu_unsup._backends.cpu.linkage.leaf_order import order_leaves as order_leaves
+from gpu_unsup._backends.cpu.linkage.matrix import merge_matrix, new_matrix
 from gpu_unsup._backends.cpu.linkage.numbering import lift as lift
 from gpu_unsup._backends.cpu.linkage.numbering import number as number
+from gpu_unsup._backends.cpu.linkage.numbering import only_copies as only_copies
 from gpu_unsup._backends.cpu.linkage.ordering import arrange
 from gpu_unsup._backends.cpu.linkage.points import CpuPoints
-from gpu_unsup._backends.cpu.linkage.prim import span_square as span_square
 from gpu_unsup._backends.cpu.memory import available_bytes
 from gpu_unsup._backends.cpu.pool import run_spans
 from gpu_unsup._backends.protocol import HostArray
@@ -19,6 +23,12 @@ block_side = 1024
 _MATRIX_BYTES = 10**9
 # Folding one distance, as a count of arithmetic operations.
 _FOLD_WORK = 60
+# Up to this many pairs times columns, one thread has measured them before blocks would be shared out,
+_FEW_VALUES = 1e7
+# where writing a pair counts as this many columns more.
+_PAIR_COLUMNS = 8
+# Up to this many clusters, merging is too brief to report on or to interrupt.
+_FEW_CLUSTERS = 1000
 
 
 def matrix_budget() -> int:
@@ -47,6 +57,15 @@ class _CpuMatrix:
 
 def matrix(method: int, costs: HostArray, ledger: Ledger) -> Clusters:
     return _CpuMatrix(method, costs, ledger)
+
+
+def measure_few(form: int, points: HostArray) -> HostArray | None:
+    n, d = points.shape
+    return measure_pairs(form, points) if n * n / 2 * (d + _PAIR_COLUMNS) <= _FEW_VALUES else None
+
+
+def link_few(method: int, costs: HostArray, n: int) -> HostArray | None:
+    return link_at_once(method, costs, n) if n <= _FEW_CLUSTERS else None
 
 
 def fold(

@@ -13,8 +13,8 @@ from gpu_unsup._backends.cpu import simd
 from gpu_unsup._backends.cpu.jit import helper, inline
 from gpu_unsup._backends.protocol.linkage import Ledger
 
-# About 0.1 s, in values read, after which Ctrl-C is heard.
-_WORK_PER_CALL = 5e8
+WORK_PER_CALL = 5e8
+"""About 0.1 s, in values read, after which Ctrl-C is heard."""
 
 
 @inline
@@ -47,7 +47,7 @@ def take_turns(search: Callable[..., int], join: Callable[..., int]) -> Callable
             winner[n + slot] = slot
         for match in range(n - 1, 0, -1):
             _play(winner, cost, match)
-        while done < stop and work < _WORK_PER_CALL:
+        while done < stop and work < WORK_PER_CALL:
             a = winner[1]
             b = nearest[a]
             if changed[b] > checked[a]:

@@ -79,6 +79,12 @@ class CudaLinkage:
     def matrix(self, method: int, costs: Array, ledger: Ledger) -> Clusters:
         return _CudaMatrix(self._runtime, method, costs, ledger)
 
+    def measure_few(self, form: int, points: Array) -> None:
+        return None
+
+    def link_few(self, method: int, costs: Array, n: int) -> None:
+        return None
+
     def fold(
         self, method: int, block: Array, top: int, left: int, bounds: Array, shares: Array, costs: Array
     ) -> None:
