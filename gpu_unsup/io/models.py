@@ -13,6 +13,7 @@ import numpy as np
 import gpu_unsup
 from gpu_unsup.io.atomic import replacing
 from gpu_unsup.io.pipeline import TablePipeline
+from gpu_unsup.io.shapes import check_estimator, check_pipeline
 
 FORMAT, VERSION = "gpu-unsup model", 1
 _MANIFEST = "model.json"
@@ -78,10 +79,12 @@ def _build(name: str, state: dict[str, Any], device: str | None) -> Any:
     if (kind := _model_class(name)) is None:
         raise ValueError(f"unknown class {name!r}")
     if kind is TablePipeline:
-        return TablePipeline(**state)
+        check_pipeline(pipeline := TablePipeline(**state))
+        return pipeline
     # Starting from the defaults gives a value to any parameter that is newer than the file.
     model = kind()
     model.__setstate__(state)
+    check_estimator(model)
     return model if device is None else model.set_params(device=device)
 
 
@@ -164,7 +167,8 @@ def load(path: str | os.PathLike[str], *, device: str | None = None) -> Any:
     Raises
     ------
     ValueError
-        If the file is damaged, is not a model, or is in a newer format.
+        If the file is damaged, has arrays that do not fit each other, is not a model, or is in a newer
+        format.
 
     Examples
     --------
