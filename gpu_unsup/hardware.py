@@ -1,8 +1,12 @@
-"""Which backends can run on this machine."""
+"""Which backends can run on this machine, which one ran a call, and how much memory is free."""
 
-from typing import NamedTuple
+from collections.abc import Callable
+from typing import NamedTuple, TypeVar
 
 from gpu_unsup._backends.cuda import backend as cuda
+from gpu_unsup._backends.dispatch import CPU, GPUS_CHOSEN
+
+Result = TypeVar("Result")
 
 
 class Device(NamedTuple):
@@ -26,3 +30,17 @@ def devices() -> dict[str, Device]:
     if reason := cuda.why_unavailable():
         return found | {"cuda": Device(False, reason)}
     return found | {name: Device(True, detail) for name, detail in cuda.describe_devices().items()}
+
+
+def with_device(call: Callable[[], Result]) -> tuple[Result, str]:
+    """Return the result of a call on host input, and the device that ran it. ``device_`` tells only of a fit."""
+    token = GPUS_CHOSEN.set(gpus := set[str]())
+    try:
+        return call(), ", ".join(sorted(gpus)) or CPU.name
+    finally:
+        GPUS_CHOSEN.reset(token)
+
+
+def free_host_memory() -> int:
+    """Return the bytes that this process may still take."""
+    return CPU.free_memory()

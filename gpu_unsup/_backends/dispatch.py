@@ -1,6 +1,7 @@
 """Choose the backend for a call, from its ``device`` argument and where its input lives."""
 
 import re
+from contextvars import ContextVar
 from typing import Any
 
 import numpy as np
@@ -10,6 +11,8 @@ from gpu_unsup._backends.cuda import backend as cuda
 from gpu_unsup._backends.protocol import Backend, is_sparse
 
 CPU = CpuBackend()
+GPUS_CHOSEN: ContextVar[set[str] | None] = ContextVar("gpus_chosen", default=None)
+"""While this holds a set, the name of each GPU that is chosen for host input is added to it."""
 
 _DEVICE = re.compile(r"auto|cpu|cuda(:[0-9]+)?")
 
@@ -48,12 +51,19 @@ def choose_backend(device: str, home: Backend, n_values: int, operations_per_val
             )
         return home
     if device != "auto":
-        return cuda.open_device(int(device[5:]) if ":" in device else None)
+        return _open_gpu(int(device[5:]) if ":" in device else None)
     repays = (
         operations_per_value >= _GPU_MIN_OPERATIONS_PER_VALUE
         and n_values * operations_per_value >= _GPU_MIN_OPERATIONS
     )
-    return cuda.open_device(None) if repays and cuda.why_unavailable() is None else CPU
+    return _open_gpu(None) if repays and cuda.why_unavailable() is None else CPU
+
+
+def _open_gpu(index: int | None) -> Backend:
+    backend = cuda.open_device(index)
+    if (names := GPUS_CHOSEN.get()) is not None:
+        names.add(backend.name)
+    return backend
 
 
 def move(array: Any, target: Backend) -> Any:

@@ -1,10 +1,10 @@
 """A job's files: open the input, refuse bad outputs before any long work, and write them together."""
 
-import os
-from collections.abc import Callable, Sequence
-from contextlib import ExitStack
+import re
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import ExitStack, contextmanager
 from pathlib import Path
-from typing import IO
+from typing import IO, Any
 
 from gpu_unsup.cli.options import Outputs, Source, parse_separator
 from gpu_unsup.cli.summary import Summary
@@ -27,9 +27,9 @@ def open_source(source: Source) -> Table:
 
 
 def _same_file(first: Path, second: Path) -> bool:
-    return first.resolve() == second.resolve() or (
-        first.exists() and second.exists() and os.path.samefile(first, second)
-    )
+    if first.exists() and second.exists():
+        return first.samefile(second)
+    return first.resolve() == second.resolve()
 
 
 def check_outputs(outputs: Outputs, *inputs: Path) -> None:
@@ -48,8 +48,9 @@ def read(
     """Read the ``chosen`` columns, or those that the user's options select."""
     if source.columns:
         chosen = table.find_listed(source.columns)
-    elif chosen is None and "cluster" in table.names:
-        barred = {table.find("cluster"): "earlier labels"} | barred
+    elif chosen is None:
+        earlier = (at for at, name in enumerate(table.names) if name.casefold() == "cluster")
+        barred = dict.fromkeys(earlier, "earlier labels") | barred
     barred = dict.fromkeys(table.find_listed(source.exclude or ()), "excluded") | barred
     with working(f"Reading {source.path.name}") as advance:
         return read_features(table, chosen, barred, advance)
@@ -59,13 +60,24 @@ def describe(table: Table, features: Features) -> Summary:
     """Start a summary with an account of every row and column."""
     total, used = len(features.complete), len(features.X)
     counts = {"total": total, "used": used, "incomplete": total - used - features.has_totals}
-    totals = ["The last row holds the totals of the others, and is not used."] if features.has_totals else []
     return {
         "file": str(table.path),
         "rows": counts | {"missing_by_column": features.missing},
         "columns": {"used": features.names, "left_out": features.left_out},
-        "notes": table.notes() + totals,
+        "notes": table.notes() + features.notes,
     }
+
+
+@contextmanager
+def naming_rows(table: Table, features: Features, rows: Any = slice(None)) -> Iterator[None]:
+    """Reword an error about a row of ``features.X[rows]``, so that it names the row's place in the file."""
+    try:
+        yield
+    except ValueError as error:
+        if not (found := re.match(r"Row (\d+) of X", str(error))):
+            raise
+        row = int(features.complete.nonzero()[0][rows][int(found[1])])
+        raise ValueError(f"In {table.path}, {table.place(row)}{str(error)[found.end() :]}") from error
 
 
 def write(outputs: Outputs, **writers: Callable[[IO[bytes], Path], object]) -> dict[str, str]:

@@ -11,6 +11,7 @@ import gpu_unsup
 from gpu_unsup.cli.options import Recipe
 from gpu_unsup.cli.summary import Summary
 from gpu_unsup.cli.terminal import is_watched, working
+from gpu_unsup.io.blocks import held
 from gpu_unsup.io.features import Features
 from gpu_unsup.io.pipeline import TablePipeline, column_scales
 
@@ -66,7 +67,7 @@ def prepare(features: Features, recipe: Recipe, summary: Summary, *, always_pca:
             pipeline.mean, pipeline.scale = column_scales(features.X)
     else:
         summary["notes"] += _dominance_notes(features)
-    space = pipeline.scaled(features.X)
+    space = held(pipeline.scaled(features.X))
     if always_pca or recipe.components is not None:
         if (recipe.components or 0) > min(space.shape):
             n, d = space.shape

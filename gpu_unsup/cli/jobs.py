@@ -2,6 +2,7 @@
 
 from collections.abc import Sequence
 from dataclasses import replace
+from functools import partial
 from pathlib import Path
 from typing import IO, Any
 
@@ -12,6 +13,7 @@ from gpu_unsup.cli import files, fitting
 from gpu_unsup.cli.options import Outputs, Recipe, Source
 from gpu_unsup.cli.summary import Summary
 from gpu_unsup.cli.terminal import is_watched, working
+from gpu_unsup.hardware import with_device
 from gpu_unsup.io.atomic import replacing
 from gpu_unsup.io.binary import NpyTable
 from gpu_unsup.io.features import Features, read_labels
@@ -70,7 +72,8 @@ def cluster(source: Source, recipe: Recipe, outputs: Outputs) -> Summary:
     features = files.read(table, source, {})
     summary = files.describe(table, features)
     fit = fitting.prepare(features, recipe, summary)
-    fitting.find_clusters(fit, recipe, summary)
+    with files.naming_rows(table, features):
+        fitting.find_clusters(fit, recipe, summary)
     labels = fit.pipeline.clusterer.labels_
     return _finish(table, features, fit, recipe, outputs, summary, [outputs.label_column], labels)
 
@@ -127,13 +130,15 @@ def predict(model: Path, source: Source, device: str, outputs: Outputs) -> Summa
         _check_labels_fit(table, outputs)
     features = files.read(table, source, {}, _match_columns(table, pipeline))
     features.left_out = dict.fromkeys(features.left_out, "not in the model")
-    summary = files.describe(table, features) | fitting.describe_pipeline(pipeline) | {"device": device}
-    with working("Applying the model"):
-        if pipeline.clusterer is None:
-            names, values = _score_names(pipeline.pca.n_components_), pipeline.transform(features.X)
-        else:
-            names, values = [outputs.label_column], pipeline.predict(features.X)
-            summary["clusters"] = fitting.describe_clusters(pipeline.clusterer, values)
+    summary = files.describe(table, features) | fitting.describe_pipeline(pipeline)
+    apply = pipeline.transform if pipeline.clusterer is None else pipeline.predict
+    with working("Applying the model"), files.naming_rows(table, features):
+        values, summary["device"] = with_device(partial(apply, features.X))
+    if pipeline.clusterer is None:
+        names = _score_names(values.shape[1])
+    else:
+        names = [outputs.label_column]
+        summary["clusters"] = fitting.describe_clusters(pipeline.clusterer, values)
     summary["outputs"] = files.write(
         outputs, out=lambda file, path: write_table(file, path, table, features, names, values)
     )
@@ -159,19 +164,17 @@ def silhouette(source: Source, recipe: Recipe, label_column: str, sample: int | 
     space = fitting.prepare(features, recipe, summary).space
     rows = fitting.sample_rows(len(space), sample, recipe.seed)
     codes = codes[features.complete][rows]
-    values = gpu_unsup.silhouette_samples(
-        space if sample is None else space[rows],
-        codes,
-        metric=recipe.metric,
-        device=recipe.device,
-        verbose=is_watched(),
+    score_rows = partial(
+        gpu_unsup.silhouette_samples, metric=recipe.metric, device=recipe.device, verbose=is_watched()
     )
+    with files.naming_rows(table, features, rows):
+        values, device = with_device(partial(score_rows, space if sample is None else space[rows], codes))
     sizes, sums = np.bincount(codes), np.bincount(codes, values)
     groups = [
         {"label": names[c], "rows": int(sizes[c]), "mean": sums[c] / sizes[c]} for c in np.flatnonzero(sizes)
     ]
     score = {"mean": sums.sum() / len(values), "rows": len(values), "groups": groups}
-    return summary | {"silhouette": score, "device": recipe.device}
+    return summary | {"silhouette": score, "device": device}
 
 
 def demo(folder: Path, device: str) -> Summary:

@@ -12,6 +12,7 @@ from sklearn.datasets import make_blobs
 import gpu_unsup
 from gpu_unsup.cli.summary import Summary
 from gpu_unsup.cli.terminal import working
+from gpu_unsup.hardware import with_device
 
 _COLUMNS, _K = 32, 64
 # Scikit-learn's Ward keeps all distances, 400 MB of them at this size.
@@ -41,25 +42,18 @@ def race(n_rows: int, device: str) -> Summary:
     kmeans, pca = gpu_unsup.KMeans(_K, device=device, **lloyd), gpu_unsup.PCA(5, device=device)
     ward = gpu_unsup.AgglomerativeClustering(device=device)
     silhouette = partial(gpu_unsup.silhouette_score, labels=labels[:few], device=device)
-    jobs: list[tuple[str, Any, Any, Any, Any]] = [
-        (f"K-means, k={_K}, 20 iterations", X, kmeans, kmeans.fit, cluster.KMeans(_K, **lloyd).fit),
-        ("PCA to 5", X, pca, pca.fit, decomposition.PCA(5).fit),
-        ("Ward", X[:few], ward, ward.fit, cluster.AgglomerativeClustering().fit),
-        ("Silhouette", X[:few], None, silhouette, partial(metrics.silhouette_score, labels=labels[:few])),
+    jobs: list[tuple[str, Any, Any, Any]] = [
+        (f"K-means, k={_K}, 20 iterations", X, kmeans.fit, cluster.KMeans(_K, **lloyd).fit),
+        ("PCA to 5", X, pca.fit, decomposition.PCA(5).fit),
+        ("Ward", X[:few], ward.fit, cluster.AgglomerativeClustering().fit),
+        ("Silhouette", X[:few], silhouette, partial(metrics.silhouette_score, labels=labels[:few])),
     ]
     timings = []
-    for name, data, model, ours, theirs in jobs:
+    for name, data, ours, theirs in jobs:
         job = f"{name}, {len(data):,} x {_COLUMNS}"
         with working(f"Timing {job}"):
-            seconds, peer = _best_time(partial(ours, data)), _best_time(partial(theirs, data))
-        ran_on = getattr(model, "device_", device)
-        timings.append(
-            {
-                "job": job,
-                "device": ran_on,
-                "seconds": seconds,
-                "scikit_learn_seconds": peer,
-                "ratio": peer / seconds,
-            }
-        )
+            seconds, ran_on = with_device(partial(_best_time, partial(ours, data)))
+            peer = _best_time(partial(theirs, data))
+        times = {"seconds": seconds, "scikit_learn_seconds": peer, "ratio": peer / seconds}
+        timings.append({"job": job, "device": ran_on} | times)
     return {"timings": timings}

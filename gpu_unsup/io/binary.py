@@ -42,7 +42,7 @@ class NpyTable(Table):
         try:
             matrix: Any = np.lib.format.open_memmap(path, mode="r")
         except (ValueError, EOFError) as error:
-            raise ValueError(f"{path} is not a complete .npy file of numbers: {error}.") from error
+            raise ValueError(f"{path} is not a complete .npy file of numbers: {error}") from error
         if matrix.dtype.kind not in "biuf" or matrix.ndim not in (1, 2):
             raise ValueError(
                 f"{path} must hold rows by columns of real numbers, but has shape {matrix.shape} "

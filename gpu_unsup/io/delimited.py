@@ -8,14 +8,14 @@ import pyarrow as pa
 import pyarrow.compute as pc
 from pyarrow import csv
 
-from gpu_unsup.io.layout import TextOptions, find_layout
+from gpu_unsup.io.layout import PADDING, TextOptions, find_layout
 from gpu_unsup.io.numbers import MISSING_SPELLINGS, text_bytes
 from gpu_unsup.io.records import Records, read_records
 from gpu_unsup.io.table import Table
 
 # A batch costs some calls for each column, so wide files take longer batches.
 _BATCH_CHARACTERS = 1 << 21
-_CHARACTERS_PER_COLUMN = 1 << 14
+_CHARACTERS_PER_COLUMN = 1 << 13
 _MOST_CHARACTERS = 1 << 26
 
 
@@ -36,7 +36,7 @@ class DelimitedTable(Table):
     def header(self) -> str:
         """Return the header as the file has it, without its line end."""
         first = next(records.text[0] for records in self._all_records() if len(records.text))
-        return str(first.as_py()).rstrip("\r\n")
+        return str(first.as_py()).rstrip("\r\n") + self.layout.header_end
 
     def records(self) -> Iterator[Records]:
         """Yield the data rows as the file has them."""
@@ -61,7 +61,9 @@ class DelimitedTable(Table):
 
     def _parse(self, records: Records, converting: Any) -> Any:
         data = text_bytes(records.text)[1]
-        if self.separator != " " and (data == ord('"')).any() and b' "' in data.tobytes():
+        if self.layout.aligned:
+            data = text_bytes(pc.replace_substring_regex(records.text, *PADDING))[1]
+        elif self.separator != " " and (data == ord('"')).any() and b' "' in data.tobytes():
             # Arrow would take a quote that follows a space for part of the cell.
             padded = rf'(^|\x{ord(self.separator):02x}) *("(?:[^"]|"")*")'
             data = text_bytes(pc.replace_substring_regex(records.text, padded, r"\1\2"))[1]

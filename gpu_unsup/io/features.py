@@ -4,6 +4,7 @@ import re
 from collections import Counter
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field
+from functools import partial
 from typing import Any
 
 import numpy as np
@@ -12,9 +13,10 @@ import pyarrow.compute as pc
 from numpy.typing import NDArray
 
 from gpu_unsup.io.binary import NpyTable
-from gpu_unsup.io.blocks import LazyMatrix, spans
+from gpu_unsup.io.blocks import LazyMatrix, ahead, spans
+from gpu_unsup.io.marks import choose_marks
 from gpu_unsup.io.numbers import Column, Floats, read_cells, to_numpy
-from gpu_unsup.io.table import Table
+from gpu_unsup.io.table import Table, position_name
 
 _IDENTIFIER = re.compile(
     r"(?i:(^|[ _.-])id|^(index|row ?names|unnamed: \d+|__index_level_\d+__))$|[a-z]I[dD]$"
@@ -22,6 +24,8 @@ _IDENTIFIER = re.compile(
 _DATE = re.compile(r"(?i:(^|[ _.-])(date|datum|fecha))|[a-z]Date")
 # Spreadsheets count days from 1900. These are the years 1927 to 2091.
 _SERIAL_DATES = (10_000, 70_000)
+_STACKED_ROWS = 4096
+_MEND_CELL = "Correct or empty the cell, or fit without the column (--exclude)."
 
 
 @dataclass
@@ -42,6 +46,8 @@ class Features:
         Whether the table's last row is the sum of the others, and so is not in ``X``.
     marks
         The decimal mark of each used column, by its position in the table.
+    notes
+        What reading the numbers assumed.
     """
 
     X: Any
@@ -51,6 +57,7 @@ class Features:
     missing: dict[str, int]
     has_totals: bool = False
     marks: dict[int, str] = field(default_factory=dict)
+    notes: list[str] = field(default_factory=list)
 
 
 def read_features(
@@ -74,7 +81,7 @@ def read_features(
         name, count = Counter(features.missing).most_common(1)[0]
         raise ValueError(
             f"Every row of {table.path} has a missing value. Column {name!r} has the most, {count:,}: "
-            "fill it or --exclude it."
+            "fill it, or fit without it (--exclude)."
         )
     return features
 
@@ -88,8 +95,7 @@ def _require_columns(table: Table, used: Sequence[int], reasons: dict[int, str])
 
 def _infinity(table: Table, at: int, row: int) -> ValueError:
     return ValueError(
-        f"Column {table.names[at]!r} of {table.path} has infinity at {table.place(row)}. "
-        "Correct or empty the cell, or --exclude the column."
+        f"Column {table.names[at]!r} of {table.path} has infinity at {table.place(row)}. " + _MEND_CELL
     )
 
 
@@ -131,7 +137,7 @@ def _readable_type(kind: Any) -> Any:
 def _gather(table: Table, wanted: list[int], advance: Callable[[int], None]) -> dict[int, Column]:
     types = {at: _readable_type(table.schema.field(at).type) for at in wanted}
     columns = {at: Column() for at in wanted}
-    for batch in table.batches(wanted):
+    for batch in ahead(table.batches(wanted)):
         for at, cells in zip(wanted, batch, strict=True):
             columns[at].add(cells if cells.type == types[at] else cells.cast(types[at]))
         advance(len(batch[0]))
@@ -140,33 +146,15 @@ def _gather(table: Table, wanted: list[int], advance: Callable[[int], None]) -> 
     return columns
 
 
-def _decimal_mark(table: Table, at: int, column: Column, proven: set[str]) -> str:
-    """Take the user's word, or the column's evidence, or that of the marks ``proven`` by other columns."""
-    if table.decimal:
-        return table.decimal
-    if column.proof.total():
-        return column.proof.most_common(1)[0][0]
-    if column.ambiguous is None:
-        return "."
-    if len(proven) == 1:
-        return next(iter(proven))
-    if "," in column.ambiguous.text or table.separator == ";" or proven:
-        raise ValueError(
-            f"Column {table.names[at]!r} of {table.path} has {column.ambiguous.text!r} at "
-            f"{table.place(column.ambiguous.row)}, which could mark decimals or thousands. "
-            "Pass --decimal . or --decimal ,"
-        )
-    return "."
-
-
 def _settle(table: Table, at: int, column: Column, mark: str) -> Floats:
     """Return a column's values, unless one of its cells is neither missing nor a finite number."""
     if stray := column.stray.get(mark):
+        if stray.text.strip() == table.names[at]:
+            raise ValueError(f"{table.path} repeats its header at {table.place(stray.row)}. Delete that row.")
         under = " with a decimal comma" if mark == "," else ""
         raise ValueError(
             f"Column {table.names[at]!r} of {table.path} has {stray.text[:60]!r} at "
-            f"{table.place(stray.row)}, which is not a number{under}. "
-            "Correct or empty the cell, or --exclude the column."
+            f"{table.place(stray.row)}, which is not a number{under}. {_MEND_CELL}"
         )
     values = column.finish(mark)
     if (infinite := np.isinf(values)).any():
@@ -185,7 +173,8 @@ def _ends_in_totals(columns: Sequence[Floats]) -> bool:
     return 2 * sums > len(telling) and (sums > 1 or len(columns[0]) > 20)
 
 
-def _why_no_measurement(name: str, values: Floats, zero_padded: bool) -> str | None:
+def _why_no_measurement(table: Table, at: int, values: Floats, zero_padded: bool) -> str | None:
+    name = table.names[at]
     least, most = np.fmin.reduce(values), np.fmax.reduce(values)
     if np.isnan(least):
         return "empty"
@@ -195,7 +184,9 @@ def _why_no_measurement(name: str, values: Floats, zero_padded: bool) -> str | N
         return "a row number"
     if _DATE.search(name) and _SERIAL_DATES[0] <= least and most <= _SERIAL_DATES[1]:
         return "dates as serial numbers"
-    if (zero_padded or _IDENTIFIER.search(name)) and not (values % 1 > 0).any():
+    # pandas and R write their row labels first, with no name. Filtering or sorting leaves them in any order.
+    row_labels = name == position_name(0) and table.names[-1] != position_name(len(table.names) - 1)
+    if (zero_padded or row_labels or _IDENTIFIER.search(name)) and not (values % 1 > 0).any():
         return "codes with leading zeros" if zero_padded else "an identifier"
     return None
 
@@ -216,14 +207,13 @@ def _read_columns(
     columns = {at: column for at, column in columns.items() if at not in reasons}
     _require_columns(table, list(columns), reasons)
 
-    proven = {column.proof.most_common(1)[0][0] for column in columns.values() if column.proof.total()}
-    marks = {at: _decimal_mark(table, at, column, proven) for at, column in columns.items()}
+    marks, notes = choose_marks(table, columns)
     values = {at: _settle(table, at, column, marks[at]) for at, column in columns.items()}
     complete = np.ones(columns[next(iter(columns))].n_rows, bool)
     has_totals = _ends_in_totals(list(values.values()))
     complete[-1], body = not has_totals, slice(-1 if has_totals else None)
     for at in () if insist else columns:
-        if reason := _why_no_measurement(table.names[at], values[at][body], columns[at].zero_padded):
+        if reason := _why_no_measurement(table, at, values[at][body], columns[at].zero_padded):
             reasons[at] = reason
             del values[at]
     _require_columns(table, list(values), reasons)
@@ -235,17 +225,20 @@ def _read_columns(
             complete[body] &= ~gaps
     names = [table.names[at] for at in values]
     X = _stack(list(values.values()), complete)
-    return Features(X, names, complete, {}, missing, has_totals, {at: marks[at] for at in values})
+    if has_totals:
+        notes.append("The last row holds the totals of the others, and is not used.")
+    return Features(X, names, complete, {}, missing, has_totals, {at: marks[at] for at in values}, notes)
 
 
-def _stack(columns: list[Floats], complete: NDArray[np.bool_]) -> Floats:
-    X = np.empty((int(complete.sum()), len(columns)))
+def _stack(columns: list[Floats], complete: NDArray[np.bool_]) -> Any:
+    """Return the complete rows as float64. Where all columns are stored in less, so is the matrix."""
     rows = np.flatnonzero(complete)
+    X = np.empty((len(rows), len(columns)), np.result_type(*{column.dtype for column in columns}))
     # A block of rows at a time, so that the scattered writes stay in cache.
-    for top in range(0, len(X), 4096):
-        taken = rows[top : top + 4096]
-        X[top : top + 4096] = np.array([column[taken] for column in columns]).T
-    return X
+    for top in range(0, len(X), _STACKED_ROWS):
+        taken = rows[top : top + _STACKED_ROWS]
+        X[top : top + _STACKED_ROWS] = np.array([column[taken] for column in columns]).T
+    return X if X.dtype == np.float64 else LazyMatrix(X, partial(np.asarray, dtype=np.float64))
 
 
 def read_labels(table: Table, at: int) -> tuple[list[str], NDArray[np.intp]]:

@@ -1,5 +1,6 @@
 """Tell a file's format from its name, and open it."""
 
+import re
 from pathlib import Path
 from typing import Literal
 
@@ -8,7 +9,10 @@ from gpu_unsup.io.delimited import DelimitedTable
 from gpu_unsup.io.layout import TextOptions
 from gpu_unsup.io.table import Table
 
-_UNSUPPORTED = {".xlsx", ".xls", ".ods", ".json", ".npz", ".zip", ".bz2", ".xz", ".h5"}
+_UNSUPPORTED = re.compile(
+    r"\.(xls[xmb]?|ods|jsonl?|ndjson|npz|pkl|h5|hdf5|feather|arrow|mat|rds|sav|dta|zip|tar|7z|bz2|xz|zst)$"
+    r"|\.(parquet|pq|npy)$"
+)
 
 
 def format_of(path: Path) -> Literal["parquet", "npy", "text"]:
@@ -17,8 +21,7 @@ def format_of(path: Path) -> Literal["parquet", "npy", "text"]:
         return "parquet"
     if suffix == ".npy":
         return "npy"
-    inner = Path(path.stem).suffix.lower() if suffix == ".gz" else suffix
-    if inner in _UNSUPPORTED or inner in (".parquet", ".pq", ".npy"):
+    if _UNSUPPORTED.search(path.name.lower().removesuffix(".gz")):
         raise ValueError(f"{path} is not a supported table. Use CSV or TSV (also as .gz), Parquet or .npy.")
     return "text"
 

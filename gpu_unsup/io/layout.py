@@ -3,7 +3,7 @@
 import csv
 import itertools
 import re
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any
 
@@ -17,8 +17,10 @@ from gpu_unsup.io.records import open_text
 # Where two fit equally the earlier wins: a comma may be a decimal mark, and a semicolon may not.
 _SEPARATORS = "\t;|,"
 # Enough for a long preamble and for rows that outvote it.
-_SAMPLE_LINES = 100
+_SAMPLE_LINES, _MOST_COMMENTS = 100, 10_000
 _YEARS = (1800, 2200)
+PADDING = (r'("[^"]*")|^ +| +([\r\n]*)$|( ) +', r"\1\2\3")
+"""A pattern and its replacement, which leave one space between the cells of an aligned line."""
 
 
 @dataclass(frozen=True)
@@ -34,7 +36,11 @@ class TextOptions:
 
 @dataclass(frozen=True)
 class Layout:
-    """``skip`` counts the lines above the table. A table with no header has empty ``names``."""
+    """``skip`` counts the lines above the table. A table with no header has empty ``names``.
+
+    ``aligned`` cells stand apart by any number of spaces. ``header_end`` completes a header that lacks the
+    separator with which the rows end.
+    """
 
     separator: str
     skip: int
@@ -42,6 +48,8 @@ class Layout:
     names: list[str]
     newline: str
     byte_order_mark: str
+    aligned: bool
+    header_end: str
 
 
 @dataclass(frozen=True)
@@ -54,6 +62,7 @@ class _Grid:
     values: NDArray[np.float64]
     numbers: NDArray[np.bool_]
     words: NDArray[np.bool_]
+    aligned: bool = False
 
     @property
     def merit(self) -> tuple[int, ...]:
@@ -99,9 +108,31 @@ def _best_grid(lines: list[str], separator: str | None, usual: str) -> _Grid | N
         for candidate in separator or _SEPARATORS
         for grid in _grids(lines, candidate, 1 if candidate == (separator or usual) else 2)
     ]
-    if separator is None and not any(grid.numbers.any() for grid in grids):
-        grids += [grid for grid in _grids(lines, " ", 2) if grid.numbers[-1].all()]
+    if separator == " " or (separator is None and not any(grid.numbers.any() for grid in grids)):
+        squeezed = [re.sub(*PADDING, line) for line in lines]
+        spaced = [replace(grid, aligned=True) for grid in _grids(squeezed, " ", 2) if squeezed != lines]
+        spaced += _grids(lines, " ", 2)
+        grids[:0] = [grid for grid in spaced if grid.numbers[-1].sum() > grid.words[-1].sum()]
     return max(grids, key=lambda grid: grid.merit, default=None)
+
+
+def _short_header(grid: _Grid, lines: list[str]) -> tuple[int, list[str]] | None:
+    """Return the line and the names of a header that has none for R's row labels, or for a last, empty cell."""
+    above = lines[: grid.lines[0]]
+    rows = _rows([re.sub(*PADDING, line) for line in above] if grid.aligned else above, grid.separator)
+    # Below a header, the first row is like the last. Otherwise it holds the names, under a title.
+    if not rows or not grid.numbers[0].any() or (grid.words[0] & grid.numbers[-1]).any():
+        return None
+    line, names = rows.popitem()
+    if len(names) != len(grid.cells[0]) - 1 or names[0].startswith("#") or len(names) < 2:
+        return None
+    if read_cells(pa.array(names, pa.string())).numeric.any() or _numbers_are_names(grid, 0):
+        return None
+    if not any(cells[-1].strip() for cells in grid.cells):
+        return line, [*names, ""]
+    distinct = len({cells[0] for cells in grid.cells}) == len(grid.cells)
+    counted = grid.values[0, 0] in (0, 1) and (np.diff(grid.values[:, 0]) == 1).all()
+    return (line, ["", *names]) if distinct and (grid.words[:, 0].all() or counted) else None
 
 
 def _numbers_are_names(grid: _Grid, row: int) -> bool:
@@ -150,24 +181,38 @@ def _find_header(grid: _Grid, path: Path, line_offset: int, said: bool | None) -
     return (row if grid.words[:row].any() else 0), False
 
 
+def _sample(path: Path, encoding: str, skip: int) -> tuple[str, list[str]]:
+    """Return the byte order mark, and the lines from ``skip`` on until there are enough besides comments."""
+    with open_text(path, encoding) as file:
+        first = file.readline()
+        if "\0" in first:
+            raise UnicodeError
+        mark = "\ufeff" if first.startswith("\ufeff") else ""
+        rest, lines = itertools.islice(itertools.chain([first[len(mark) :]], file), skip, None), []
+        for line in rest:
+            lines.append(line)
+            if not line.startswith("#") or len(lines) == _MOST_COMMENTS:
+                break
+        return mark, [*lines, *itertools.islice(rest, _SAMPLE_LINES)]
+
+
 def find_layout(path: Path, options: TextOptions) -> Layout:
     skip, separator = options.skip or 0, options.separator
-    with open_text(path, options.encoding) as file:
-        first = file.readline()
-        mark = "\ufeff" if first.startswith("\ufeff") else ""
-        lines = list(
-            itertools.islice(itertools.chain([first[len(mark) :]], file), skip, skip + _SAMPLE_LINES)
-        )
+    mark, lines = _sample(path, options.encoding, skip)
     if lines and (told := re.fullmatch(r"sep=([\t -~])\s*", lines[0])):
         lines[0], separator = "\n", separator or told[1]
     grid = _best_grid(lines, separator, "\t" if ".tsv" in path.name.lower() else ",")
     if grid is None:
-        raise ValueError(f"{path} is empty.")
-    if options.skip is not None and options.header is not None:
-        row, has_header = 0, options.header
+        raise ValueError(f"{path} is empty" + (f" after the {skip:,} line(s) of --skip." if skip else "."))
+    short = None if options.header is False else _short_header(grid, lines)
+    if short:
+        (top, names), has_header = short, True
     else:
-        row, has_header = _find_header(grid, path, skip, options.header)
-    top = grid.lines[row]
+        if options.skip is not None and options.header is not None:
+            row, has_header = 0, options.header
+        else:
+            row, has_header = _find_header(grid, path, skip, options.header)
+        top, names = grid.lines[row], grid.cells[row] if has_header else [""] * len(grid.cells[row])
     above = [at for at, cells in _rows(lines[:top], grid.separator).items() if cells[0][:1] != "#"]
     # What stands above bare data may be no title, but a header that does not fit it.
     if above and options.header is None and not has_header:
@@ -175,6 +220,6 @@ def find_layout(path: Path, options: TextOptions) -> Layout:
             f"Line {skip + above[-1] + 1} of {path} is not a header for the cells of line "
             f"{skip + top + 1}. Correct it, name the --separator, or pass --no-header to skip it."
         )
-    names = grid.cells[row] if has_header else [""] * len(grid.cells[row])
     newline = lines[top][len(lines[top].rstrip("\r\n")) :] or "\n"
-    return Layout(grid.separator, skip + top, has_header, names, newline, mark)
+    header_end = grid.separator if short and not names[-1] else ""
+    return Layout(grid.separator, skip + top, has_header, names, newline, mark, grid.aligned, header_end)

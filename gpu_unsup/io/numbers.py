@@ -32,7 +32,8 @@ _PROBE = 32
 
 
 def _number_pattern(mark: str) -> str:
-    whole = rf"(?:\d+|[1-9]\d{{0,2}}(?:{_GROUPS[mark]}\d{{3}})+)"
+    lakhs = r"|[1-9]\d?(?:,\d\d)+,\d{3}" if mark == "." else ""
+    whole = rf"(?:\d+|[1-9]\d{{0,2}}(?:{_GROUPS[mark]}\d{{3}})+{lakhs})"
     return rf"^[-+]?(?:(?:{whole}(?:[{mark}]\d*)?|[{mark}]\d+)(?:[eE][-+]?\d+)?|(?i:inf|infinity))$"
 
 
@@ -66,9 +67,11 @@ def _zero_padded(cells: Any) -> bool:
     return bool(((second >= ord("0")) & (second <= ord("9"))).any())
 
 
-def _compact(values: Floats) -> Floats:
-    """Copy values out of Arrow's memory, as float32 if that changes none, as with most whole numbers."""
-    with np.errstate(over="ignore"):
+def _compact(values: Floats) -> NDArray[Any]:
+    """Copy values out of Arrow's memory, in a narrower type if that changes none, as with most counts."""
+    with np.errstate(over="ignore", invalid="ignore"):
+        if ((small := values.astype(np.int16)) == values).all():
+            return small
         narrow = values.astype(np.float32)
     return narrow if ((narrow == values) | np.isnan(narrow)).all() else values.copy()
 
@@ -110,13 +113,13 @@ class Column:
         For each mark, how many cells were found to be numbers under it alone.
     stray
         For each mark, the first cell that is neither missing nor a number under it.
-    ambiguous
-        The first cell, such as ``1,234``, that is a different number under each mark.
+    ambiguous, n_ambiguous
+        The first cell, such as ``1,234``, that is a different number under each mark, and their count.
     """
 
     def __init__(self) -> None:
         self.parts: dict[str, list[Floats]] = {mark: [] for mark in MARKS}
-        self.n_rows = self.n_numbers = self.n_words = 0
+        self.n_rows = self.n_numbers = self.n_words = self.n_ambiguous = 0
         self.proof: Counter[str] = Counter()
         self.stray: dict[str, Cell] = {}
         self.ambiguous: Cell | None = None
@@ -125,6 +128,11 @@ class Column:
     @property
     def mostly_numeric(self) -> bool:
         return self.n_numbers >= self.n_words
+
+    @property
+    def proven(self) -> str | None:
+        """The mark that the column's own cells call for, if any does."""
+        return self.proof.most_common(1)[0][0] if self.proof.total() else None
 
     def add(self, cells: Any) -> None:
         """Take the next cells, as an Arrow array of numbers or of strings."""
@@ -175,6 +183,7 @@ class Column:
             if mark not in self.stray and (strays := unread[mark] & ~reading.missing).any():
                 self.stray[mark] = first(strays)
         differs = (reading.values["."] != reading.values[","]) & ~unread["."] & ~unread[","]
+        self.n_ambiguous += int(differs.sum())
         if self.ambiguous is None and differs.any():
             self.ambiguous = first(differs)
 

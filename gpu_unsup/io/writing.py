@@ -2,6 +2,7 @@
 
 import gzip
 import io
+import itertools
 from collections.abc import Iterator, Sequence
 from contextlib import nullcontext
 from pathlib import Path
@@ -13,6 +14,7 @@ import pyarrow.compute as pc
 import pyarrow.parquet as pq
 from numpy.typing import NDArray
 
+from gpu_unsup.io.blocks import ahead, spans
 from gpu_unsup.io.delimited import DelimitedTable
 from gpu_unsup.io.features import Features
 from gpu_unsup.io.formats import format_of
@@ -47,15 +49,21 @@ class _Added:
             raise ValueError(f"{self.path} changed while it was in use. Run the command again.")
 
 
+def _not_text(column: Any) -> ValueError:
+    return ValueError(f"Column {column.name!r} holds {column.type}, which text cannot. Write Parquet.")
+
+
 def check_output(table: Table, path: Path, names: Sequence[str], way_out: str) -> None:
     """Refuse an output that cannot hold the table with the columns ``names`` added."""
     kind = format_of(path)
     for name in names if kind != "npy" else ():
+        if not name.strip():
+            raise ValueError("The new column needs a name.")
         if name.strip() in table.names:
             raise ValueError(f"{table.path} already has a column {name!r}. {way_out}")
     for column in table.schema if kind == "text" else ():
         if pa.types.is_nested(column.type):
-            raise ValueError(f"Column {column.name!r} holds {column.type}, which text cannot. Write Parquet.")
+            raise _not_text(column)
 
 
 def write_table(
@@ -88,17 +96,14 @@ def _write_parquet(
     schema, marks = table.schema, {}
     if isinstance(table, DelimitedTable):
         # Text has no types. The columns that were used are known to be numbers; the rest stay as they are.
-        sizes = np.maximum(features.X.max(axis=0), -features.X.min(axis=0))
-        marks = {
-            at: m
-            for (at, m), size in zip(features.marks.items(), sizes, strict=True)
-            if size < _EXACT_INTEGERS
-        }
+        sizes = np.max([np.abs(features.X[span]).max(axis=0) for span in spans(features.X)], axis=0)
+        exact = sizes < _EXACT_INTEGERS
+        marks = dict(itertools.compress(features.marks.items(), exact))
         schema = pa.schema(f.with_type(pa.float64()) if at in marks else f for at, f in enumerate(schema))
     for name in names:
         schema = schema.append(pa.field(name, pa.from_numpy_dtype(added.values.dtype)))
     with pq.ParquetWriter(file, schema) as writer:
-        for batch in table.batches(range(len(table.names)), verbatim=True):
+        for batch in ahead(table.batches(range(len(table.names)), verbatim=True)):
             for at, mark in marks.items():
                 column = Column()
                 column.add(batch[at])
@@ -124,7 +129,13 @@ def _rows_as_text(table: Table, separator: str) -> Iterator[Any]:
             yield pc.ascii_rtrim(records.text, "\r\n")
     else:
         for batch in table.batches(range(len(table.names))):
-            yield pc.binary_join_element_wise(*(_as_cells(cells, separator) for cells in batch), separator)
+            cells = []
+            for column, values in zip(table.schema, batch, strict=True):
+                try:
+                    cells.append(_as_cells(values, separator))
+                except (pa.ArrowInvalid, pa.ArrowNotImplementedError) as error:
+                    raise _not_text(column) from error
+            yield pc.binary_join_element_wise(*cells, separator)
 
 
 def _write_text(
@@ -149,7 +160,7 @@ def _write_text(
     with gzip.GzipFile("", "wb", _GZIP_LEVEL, file, mtime=0) if zipped else nullcontext(file) as stream:
         text = io.TextIOWrapper(stream, encoding, newline="")
         text.write(header + separator + joined(names) + newline)
-        for rows in _rows_as_text(table, separator):
+        for rows in ahead(_rows_as_text(table, separator)):
             *cells, last = (_as_cells(values, separator, mark) for values in added.take(len(rows)))
             lines = pc.binary_join_element_wise(
                 rows, *cells, pc.binary_join_element_wise(last, newline, ""), separator

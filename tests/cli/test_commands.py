@@ -18,6 +18,7 @@ from sklearn import metrics
 from gpu_unsup import PCA, KMeans, load, save
 from gpu_unsup._data import local
 from gpu_unsup.cli import jobs, run
+from gpu_unsup.io import blocks
 from gpu_unsup.io.pipeline import TablePipeline, column_scales
 
 GROUPS = np.repeat([0, 1, 2], [30, 20, 10])
@@ -82,6 +83,38 @@ def test_each_device_gives_the_labels(command, device):
     np.testing.assert_array_equal(np.load("o.npy"), np.nan_to_num(expected_labels(), nan=-1))
 
 
+def test_each_command_names_the_device_that_ran(command, device):
+    command("cluster t.csv --k 3 --out o.csv --model m.npz --device cpu")
+    for line in ("predict m.npz t.csv", "silhouette o.csv"):
+        assert command(f"{line} --device {device}")["device"] == {"cpu": "cpu", "cuda": "cuda:0"}[device]
+        assert command(line)["device"] == "cpu"
+
+
+def test_an_array_that_fits_is_scaled_once(command, monkeypatch):
+    np.save("x.npy", np.random.default_rng(0).normal(size=(500, 4)))
+    counts, standardise = [], TablePipeline._standardise
+    monkeypatch.setattr(
+        TablePipeline, "_standardise", lambda p, X: counts.append(len(X)) or standardise(p, X)
+    )
+    command("cluster x.npy --scale --k 5")
+    assert 500 <= sum(counts) < 1000
+
+
+def test_whole_numbers_are_worked_on_in_float64(command):
+    X = np.random.default_rng(0).integers(-32768, 32768, (50, 3))
+    pd.DataFrame(X, columns=["a", "b", "Cluster"]).to_csv("t.csv", index=False)
+    command("pca t.csv --scale --out s.parquet --report r.html")
+    U, s, _ = np.linalg.svd((X - X.mean(axis=0))[:, :2] / X.std(axis=0, ddof=1)[:2], full_matrices=False)
+    np.testing.assert_allclose(pd.read_parquet("s.parquet")[["PC1", "PC2"]].abs(), np.abs(U * s), rtol=1e-9)
+
+
+@pytest.mark.parametrize("line", ["cluster t.csv --k 2", "silhouette t.csv --labels n"])
+def test_a_row_with_no_direction_is_named_by_its_place_in_the_file(capsys, line):
+    Path("t.csv").write_text("n,a,b\np,1,2\nq,,\np,0,0\nq,3,1\nq,7,1\n")
+    assert run([*line.split(), "--metric", "cosine"]) == 1
+    assert "In t.csv, row 3 (line 4) is all zeros" in capsys.readouterr().err
+
+
 def test_pca_writes_the_scores_of_the_svd(command, frame):
     frame.to_parquet("t.parquet")
     summary = command("pca t.parquet --scale --components 2 --out s.parquet --model m.npz --report r.html")
@@ -126,7 +159,8 @@ def test_earlier_labels_are_never_a_feature(command):
 
 
 @pytest.mark.parametrize("options", ["", "--scale", "--scale --pca 2 --exclude 3"])
-def test_an_array_is_never_copied_whole(command, monkeypatch, options):
+def test_an_array_too_large_to_hold_is_never_copied_whole(command, monkeypatch, options):
+    monkeypatch.setattr(blocks, "free_host_memory", lambda: 10**8)
     monkeypatch.setattr(local, "BLOCK_BYTES", 1 << 19)
     groups = (np.arange(400_000) % 3 == 0).astype(int)
     X = np.random.default_rng(0).normal(size=(400_000, 32)) + 5 * groups[:, None]
@@ -163,6 +197,8 @@ def test_scaling_is_right_at_any_offset_and_size(dtype, offset, unit):
         ("cluster t.csv --out t.csv", "would overwrite an input"),
         ("cluster t.csv --out o.csv --report ./o.csv", "would overwrite --out"),
         ("cluster t.csv --out o.csv --label-column a", "already has a column 'a'.*--label-column"),
+        ("cluster t.csv --out o.csv --label-column=", "needs a name"),
+        ("cluster t.csv --skip 99", "empty after the 99 line"),
         ("cluster t.csv --model no/m.npz", "no folder no"),
         ("cluster t.csv --out .", "folder or a device"),
         ("cluster t.csv --out o.xlsx", "not a supported table"),
@@ -200,24 +236,8 @@ def test_ctrl_c_leaves_earlier_outputs_and_no_partial_file(monkeypatch):
 def test_names_stay_text_in_the_terminal_the_page_and_the_plots(capsys, frame):
     names = {"a": "<script>x</script>", "b": r"$\nope$ 身長", "c": "[/bold]:smile:\x1b[31m"}
     frame.rename(columns=names).to_csv("t.csv", index=False)
-    assert (
-        run(
-            [
-                "cluster",
-                "t.csv",
-                "--scale",
-                "--pca",
-                "2",
-                "--k",
-                "2:4",
-                "--method",
-                "ward",
-                "--report",
-                "r.html",
-            ]
-        )
-        == 0
-    )
+    line = "cluster t.csv --scale --pca 2 --k 2:4 --method ward --report r.html"
+    assert run(line.split()) == 0
     assert r"<script>x</script>, $\nope$ 身長, [/bold]:smile:\x1b[31m" in capsys.readouterr().out
     page = Path("r.html").read_text(encoding="utf-8")
     assert "<script" not in page
@@ -245,9 +265,9 @@ def test_the_demo_finds_the_digits(command):
 
 
 def test_bench_and_info_print_their_tables(capsys):
-    assert run(["bench", "--rows", "1000", "--device", "cpu"]) == run(["info"]) == 0
+    assert run(["bench", "--rows", "1000"]) == run(["info"]) == 0
     output = capsys.readouterr().out
-    assert len(re.findall(r"\dx\n", output)) == 4
+    assert len(re.findall(r" cpu .*\dx\n", output)) == 4
     assert re.search(r"cpu +available", output)
 
 

@@ -44,7 +44,9 @@ def read(path, content=None, **options):
     if content is not None:
         path.write_bytes(content if isinstance(content, bytes) else content.encode())
     table = open_table(path, TextOptions(**options))
-    return table, read_features(table, None, {}, lambda n: None)
+    features = read_features(table, None, {}, lambda n: None)
+    features.X = np.asarray(features.X)
+    return table, features
 
 
 def labelled(table, features, name="out.csv"):
@@ -86,6 +88,9 @@ FORMS = {
     "trailing separator": CLEAN.replace("\n", ",\n"),
     "padded names": saved(header=[f"{name} " for name in HEADER]),
     "line break in a cell": CLEAN.replace("Müller, Anna", "Müller,\r\n\nAnna"),
+    "long preamble": "# a comment\n" * 300 + CLEAN,
+    "separator after the rows only": CLEAN.replace("\n", ",\n").replace(",\n", "\n", 1),
+    "lakhs": CLEAN.replace("1045000.25", '"10,45,000.25"'),
     "bare quote": CLEAN.replace("Dan", 'Dan 5" tall'),
     "serial dates": saved([[*row, str(45000 + 7 * at)] for at, row in enumerate(ROWS)], [*HEADER, "date"]),
 } | {
@@ -143,6 +148,22 @@ def test_compression_and_encoding_carry_over_to_the_output(tmp_path, name, encod
         ("x;y\n1.234;2,5\n5.678;3,5\n", {}, ["x", "y"], [1234, 2.5]),
         ("x,y\n1.234,2\n5.678,9\n", {}, ["x", "y"], [1.234, 2]),
         ("x;y\n1,234;2\n5,678;9\n", {"decimal": ","}, ["x", "y"], [1.234, 2]),
+        ("x;y\n1,000;2,5\n2,000;3,5\n", {}, ["x", "y"], [1, 2.5]),
+        ("x;y\n1,000;2.5\n12;3.5\n", {}, ["x", "y"], [1000, 2.5]),
+        ("x;y\n1.000;2,5\n12;3,5\n", {}, ["x", "y"], [1000, 2.5]),
+        ("x;y\n1,000;2,5\n0;3,5\n", {}, ["x", "y"], [1, 2.5]),
+        ("x;y\n1,000;2,5\n1200;3,5\n", {}, ["x", "y"], [1, 2.5]),
+        ("x;y\n1,000;2,5\n12;3,5\n", {"decimal": ","}, ["x", "y"], [1, 2.5]),
+        ("x,y\n1.234,2.5\n12,3.5\n", {}, ["x", "y"], [1.234, 2.5]),
+        ("x;y\n1,25;2.5\n1,234;3.5\n", {}, ["x", "y"], [1.25, 2.5]),
+        ("    x      y\n 1.50  -2.25 \n12.00   7.00\n", {}, ["x", "y"], [1.5, -2.25]),
+        ("  1.5  -2\n 12.5   7\n", {}, ["column 1", "column 2"], [1.5, -2]),
+        ("x y z\n1.5 2 3\n2.5  4\n7 1 9\n", {}, ["x", "y", "z"], [1.5, 2, 3]),
+        ('x y n\n1.5 2 "a  b"\n2.5 7 c\n', {}, ["x", "y"], [1.5, 2]),
+        ('"x" "y"\n"1" 1.5 2\n"2" 2.5 7\n"3" 0.5 4\n', {}, ["x", "y"], [1.5, 2]),
+        ("x\ty\ngene1\t1.5\t2\ngene2\t2.5\t7\n", {}, ["x", "y"], [1.5, 2]),
+        ("Sales, by land\nland,1990,2000\nA,5,7\nB,9,2\n", {}, ["1990", "2000"], [5, 7]),
+        (",x,y\n7,1.5,2\n0,2.5,9\n3,0.5,4\n", {}, ["x", "y"], [1.5, 2]),
         ("x,y\n50%,2\n0.25,9\n", {}, ["x", "y"], [0.5, 2]),
         ("n,user_id,c,e,x\n1,7,4,,5\n2,3,4,,1\n3,9,4,,8\n", {}, ["x"], [5]),
         ("5,6\nx,y\n1,5\n7,2\n", {"skip": 1}, ["x", "y"], [1, 5]),
@@ -168,6 +189,12 @@ def test_headers_marks_and_columns_are_told_apart(tmp_path, text, options, names
         (CLEAN.encode("cp1252"), "not utf-8 text.*--encoding"),
         (CLEAN.encode("utf-16"), "not utf-8 text.*--encoding"),
         ("x;y\n1,234;2\n5,678;9\n", "'1,234'.*--decimal"),
+        ("x;y\n1,000;2,5\n12;3,5\n48,250;1\n", "'1,000' at row 1.*'y' has a decimal comma"),
+        ("x,y\n2.500,2.5\n12,3.5\n", "'2.500' at row 1.*'y' has a decimal point"),
+        ("x\ty\n2.500\t2\n12\t9\n", "'2.500' at row 1.*--decimal"),
+        ("x;y\n1,200;2.5\n3,400;3.5\n12,00;1\n", "'1,200' at row 1.*'y' has a decimal point"),
+        (CLEAN * 2, r"repeats its header at row 6 \(line 7\)"),
+        ("x,y\n1,5\n7,2\n".encode("utf-16-le"), "not utf-8 text.*--encoding"),
         ("x;y\n1,5;2\n2,5;9\n3.5;1\n", "'3.5'.*decimal comma"),
         ("x,7,3\nA,5,7\nB,9,2\n", "--header or --no-header"),
         ("x,y\n7,1,2\n4,3,5\n", "Line 1 .* not a header"),
@@ -184,10 +211,49 @@ def test_what_cannot_be_read_is_named(tmp_path, content, message):
         read(tmp_path / "t.csv", content)
 
 
-@pytest.mark.parametrize("name", ["t.csv.gz", "t.parquet", "t.npy", "t.xlsx"])
+@pytest.mark.parametrize("name", ["t.csv.gz", "t.parquet", "t.npy", "t.xlsx", "t.csv.zst", "t.npy.gz"])
 def test_a_file_that_is_not_what_its_name_says_is_refused(tmp_path, name):
     with pytest.raises(ValueError, match=f"{name} is not a"):
         read(tmp_path / name, gzip.compress(CLEAN.encode())[:-12])
+
+
+def test_a_mark_that_rests_on_another_column_is_noted(tmp_path):
+    (note,) = read(tmp_path / "t.csv", "x;y\n1,000;2,5\n2,250;3,5\n")[1].notes
+    assert note == "In column 'x', '1,000' is read with decimals, because column 'y' has a decimal comma."
+
+
+@given(
+    columns=st.lists(
+        st.tuples(st.lists(st.integers(-2_000_000, 2_000_000), min_size=3, max_size=3), st.integers(0, 4)),
+        min_size=2,
+        max_size=4,
+    ),
+    mark=st.sampled_from(".,"),
+    grouping=st.booleans(),
+)
+def test_a_file_in_one_locale_is_read_rightly_or_asks(tmp_path, columns, mark, grouping):
+    spelling = {ord("."): mark, ord(","): ".,".replace(mark, "") if grouping else ""}
+    cells = [
+        [f"{v / 10**digits:,.{digits}f}".translate(spelling) for v in values] for values, digits in columns
+    ]
+    lines = [";".join(row) for row in ("abcd"[: len(cells)], *zip(*cells, strict=True))]
+    (tmp_path / "t.csv").write_text("\n".join(lines))
+
+    def numbers(**options):
+        table = open_table(tmp_path / "t.csv", TextOptions(**options))
+        return np.asarray(read_features(table, range(len(cells)), {}, lambda n: None).X).T.tolist()
+
+    try:
+        found = numbers()
+    except ValueError as error:
+        found = numbers(decimal=mark) if "Pass --decimal . or" in str(error) else error
+    assert found == [[v / 10**digits for v in values] for values, digits in columns]
+
+
+def test_bytes_that_are_no_text_are_named_when_text_is_written(tmp_path):
+    pq.write_table(pa.table({"x": [1.5, 2.5], "blob": [b"a", b"\xff"]}), tmp_path / "t.parquet")
+    with pytest.raises(ValueError, match="'blob' holds binary"):
+        labelled(*read(tmp_path / "t.parquet"))
 
 
 def test_a_row_of_totals_is_kept_but_not_used(tmp_path):
