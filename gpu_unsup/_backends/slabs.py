@@ -24,10 +24,7 @@ def pieces(block: Block, width: int) -> Iterator[tuple[slice, Block]]:
     values = _CPU_VALUES
     if block.backend.name != "cpu":
         values = min(_GPU_VALUES, block.backend.free_memory() // 64)
-    n, height = block.X.shape[0], max(1, values // max(1, width))
-    for top in range(0, n, height):
-        span = slice(top, min(top + height, n))
-        yield span, block if height >= n else block.rows(span)
+    return block.pieces(values // max(1, width))
 
 
 def slabs(block: Block, frame: Frame, width: int = 0) -> Iterator[tuple[slice, Array]]:
@@ -137,7 +134,12 @@ def host_eigh(matrix: HostArray, k: int) -> tuple[HostArray, HostArray]:
     return values[::-1][:k], vectors[:, ::-1][:, :k]
 
 
-def host_svd(matrix: HostArray) -> tuple[HostArray, HostArray, HostArray]:
-    # SciPy keeps float32 in float32, where NumPy would widen it.
-    U, s, Vt = scipy.linalg.svd(matrix, full_matrices=False, overwrite_a=True, check_finite=False)
-    return U, s, Vt
+def host_svd(matrix: HostArray, dtype: Any) -> tuple[HostArray, HostArray, HostArray] | None:
+    # LAPACK is quickest on a tall matrix in its own order. SciPy keeps float32, where NumPy would widen it.
+    wide = matrix.shape[0] < matrix.shape[1]
+    tall = np.array(matrix.T if wide else matrix, dtype, order="F")
+    if not np.isfinite(tall).all():
+        return None
+    U, s, Vt = scipy.linalg.svd(tall, full_matrices=False, overwrite_a=True, check_finite=False)
+    U, Vt = (Vt.T, U.T) if wide else (U, Vt)
+    return U, s.astype(np.float64), Vt.astype(np.float64, copy=False)

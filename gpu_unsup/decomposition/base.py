@@ -70,6 +70,11 @@ class Factoring(Estimator):
 
     verbose: bool | int
 
+    def _require_fitted(self) -> None:
+        """scikit-learn's check, which takes longer than a small job, only words the error."""
+        if not self.__sklearn_is_fitted__():
+            check_is_fitted(self)
+
     @contextmanager
     def _decomposing(self, X: Any) -> Iterator[Rows]:
         with (
@@ -94,7 +99,7 @@ class Projector(ClassNamePrefixFeaturesOutMixin, TransformerMixin, Factoring):  
 
     @contextmanager
     def _opening_scores(self, scores: Any, name: str = "X") -> Iterator[Rows]:
-        check_is_fitted(self)
+        self._require_fitted()
         with open_rows(scores, self.device, lambda n, d: 2 * self.n_features_in_, name=name) as rows:
             if rows.n_columns != self.n_components_:
                 raise ValueError(

@@ -13,6 +13,7 @@ from typing import Any, NamedTuple, TypeAlias, TypeVar
 import numpy as np
 
 from gpu_unsup._backends import slabs
+from gpu_unsup._backends.dispatch import CPU
 from gpu_unsup._backends.protocol import Block, HostArray
 from gpu_unsup._backends.protocol.linalg import Frame
 from gpu_unsup._data.rows import Rows
@@ -61,10 +62,9 @@ def unit_factor(size: Any) -> Any:
     return np.ldexp(1.0, -np.maximum(np.frexp(size)[1], -1000))
 
 
-def norms(matrix: HostArray) -> HostArray:
-    """Return each column's norm, or a vector's, even where the squares would overflow or vanish."""
-    factor = unit_factor(np.abs(matrix).max(axis=0, initial=0))
-    return np.asarray(np.sqrt(np.square(matrix * factor).sum(axis=0)) / factor)
+def norm(vector: HostArray) -> float:
+    """Return a vector's norm, even where the squares would overflow or vanish."""
+    return float(CPU.linalg.norms(vector[:, None])[0])
 
 
 def width_of(rows: Rows) -> int:
@@ -73,7 +73,7 @@ def width_of(rows: Rows) -> int:
 
 def join(first: Moments, second: Moments) -> Moments:
     n, frame = first.n + second.n, first.frame
-    shift = (second.frame.origin - frame.origin) + (second.frame.offset - frame.offset)
+    shift = second.frame.beyond(frame)
     between = shift * frame.factor * np.sqrt(first.n * (second.n / n))
     scatter = np.square(between) if first.scatter.ndim == 1 else np.outer(between, between)
     scatter += first.scatter

@@ -5,7 +5,7 @@ import operator
 from typing import Any, Self
 
 import numpy as np
-from sklearn.utils.validation import check_is_fitted, validate_data
+from sklearn.utils.validation import validate_data
 
 from gpu_unsup._backends.protocol import Array, Block, HostArray
 from gpu_unsup._backends.protocol.linalg import Frame
@@ -21,12 +21,11 @@ from gpu_unsup.decomposition.base import (
     require_rows,
     seed_from,
 )
-from gpu_unsup.decomposition.products import Product, affine, distances
+from gpu_unsup.decomposition.products import Product, affine, as_rows, distances
 from gpu_unsup.decomposition.solvers import WHOLE_SPECTRUM, from_root, principal_axes
-from gpu_unsup.decomposition.spectrum import Request, Spectrum, signs
+from gpu_unsup.decomposition.spectrum import EPS, Request, Spectrum, oriented
 from gpu_unsup.decomposition.table import Table
 
-_EPS = float(np.finfo(np.float64).eps)
 # Variance left over is measured from the rows when it is under this many roundings of the total.
 _CANCELLED = 1e3
 # float32 products blur the scores of a component that is this much smaller than the first.
@@ -124,7 +123,8 @@ class PCA(Decomposition):
             request = self._request(min(whole.n, d))
             needed = d if request.wanted == "mle" else request.computed(0)
             if whole.n >= max(2, needed):
-                self._adopt(from_root(whole, rows.backend, request), request, rows)
+                found = from_root(whole, rows.backend, request, every=False)
+                self._adopt(found, request, rows.dtype, whole)
             self._set_mean(whole.n, whole.mean)
             self._root: HostArray | None = whole.matrix
             self._dropped: HostArray | None = None
@@ -139,7 +139,7 @@ class PCA(Decomposition):
     def reconstruction_error(self, X: Any) -> Any:
         """Return each row's squared distance from the subspace, in standardised units with ``scale``."""
         with self._applying(X, self._apply_work) as rows:
-            return rows.map(distances, self._metric(rows, np.r_[np.zeros(self.n_components_), 1]))
+            return rows.map(distances, self._metric(rows, _last_only(self.n_components_)))
 
     def score_samples(self, X: Any) -> Any:
         """Return each row's log-likelihood under the probabilistic PCA of Tipping and Bishop."""
@@ -153,24 +153,25 @@ class PCA(Decomposition):
 
     def get_covariance(self) -> HostArray:
         """Return the model's covariance matrix, in the original units."""
-        check_is_fitted(self)
-        return self._spectral(np.r_[self.explained_variance_, self.noise_variance_], self._column_scale)
+        self._require_fitted()
+        return self._spectral(self.explained_variance_, self.noise_variance_, 1)
 
     def get_precision(self) -> HostArray:
         """Return the inverse of the model's covariance matrix."""
-        check_is_fitted(self)
-        return self._spectral(1 / self._model_variances(), 1 / self._column_scale)
+        self._require_fitted()
+        inverses = 1 / self._model_variances()
+        return self._spectral(inverses[:-1], inverses[-1], -1)
 
     def summary(self) -> Table:
         """Return each component's standard deviation, and its own and cumulative share of the variance."""
-        check_is_fitted(self)
+        self._require_fitted()
         shares = self.explained_variance_ratio_
         values = np.column_stack([self._deviations, shares, np.cumsum(shares)])
         return Table(values, self._names(), ("standard deviation", "share of variance", "cumulative share"))
 
     def loadings(self) -> Table:
         """Return ``components_.T``, with a row for each column of the data, under that column's name."""
-        check_is_fitted(self)
+        self._require_fitted()
         names = getattr(self, "feature_names_in_", [f"x{at}" for at in range(self.n_features_in_)])
         return Table(self.components_.T.copy(), tuple(map(str, names)), self._names())
 
@@ -206,29 +207,28 @@ class PCA(Decomposition):
                 f"n_components='mle' needs at least as many rows as columns, but X has {rows.n_rows} rows "
                 f"and {rows.n_columns} columns. Give a count or a share of the variance."
             )
-        self._adopt(principal_axes(rows, request), request, rows)
+        self._adopt(principal_axes(rows, request), request, rows.dtype, rows)
 
-    def _adopt(self, found: Spectrum, request: Request, rows: Rows) -> None:
+    def _adopt(self, found: Spectrum, request: Request, dtype: np.dtype[Any], rows: Rows | root.Root) -> None:
         columns, squares = found.columns, np.square(found.values)
-        n, unit, limit = columns.n, columns.unit, min(columns.n, rows.n_columns)
+        n, unit, limit = columns.n, columns.unit, min(columns.n, len(columns.spread))
         k = self.n_components_ = request.kept(squares, columns.total, n)
         self._set_mean(n, columns.mean)
         self.scale_, self.solver_ = columns.scale, found.solver
-        self.components_: HostArray = found.axes[:k] * signs(found.axes[:k], rows.dtype)[:, None]
+        self.components_: HostArray = oriented(found.axes[:k], dtype)[0]
         self.singular_values_: HostArray = found.values[:k] / unit
-        self._deviations: HostArray = self.singular_values_ / np.sqrt(n - request.ddof)
-        self._live = found.live(rows.dtype)[:k]
+        self._deviations: HostArray = self.singular_values_ / (n - request.ddof) ** 0.5
+        self._live = found.live(dtype)[:k]
         self.explained_variance_ratio_: HostArray = squares[:k] / (columns.total or 1)
         left = float(squares[k:].sum() if len(squares) == limit else columns.total - squares[:k].sum())
         exact = len(squares) == limit and found.solver in ("full", "dual")
         if k < limit and not exact and left < _CANCELLED * found.eps * columns.total:
-            metric = columns.frame, self.components_, np.r_[np.zeros(k), 1], rows.naming
-            left = float(rows.reduce(_total_distance_step, operator.add, metric))
+            left = _left_over(rows, columns.frame, self.components_)
         with np.errstate(over="ignore"):
             self.explained_variance_: HostArray = np.square(self._deviations)
         self.noise_variance_ = left / max(limit - k, 1) / (n - request.ddof) / unit / unit
         # With these, partial_fit can go on exactly.
-        whole = len(squares) == limit and (k == limit or rows.n_columns <= WHOLE_SPECTRUM)
+        whole = len(squares) == limit and (k == limit or len(columns.spread) <= WHOLE_SPECTRUM)
         self._dropped = found.axes[k:] * (found.values[k:, None] / unit) if whole else None
         self._root, self._varies, self._far = None, columns.spread > 0, columns.far
 
@@ -276,26 +276,34 @@ class PCA(Decomposition):
 
     def _model_variances(self) -> HostArray:
         """Return the components' variances and then the noise's, with a floor where there is none."""
-        variances = np.r_[self.explained_variance_, self.noise_variance_]
-        live = np.r_[self._live, self._live.all() and self.noise_variance_ > 100 * _EPS**2 * variances[0]]
-        return np.where(live, variances, _EPS * (variances[0] or 1))
+        variances = np.concatenate([self.explained_variance_, [self.noise_variance_]])
+        noisy = self.noise_variance_ > 100 * EPS[8] ** 2 * variances[0] and self._live.all()
+        live = np.concatenate([self._live, [noisy]])
+        return np.where(live, variances, EPS[8] * (variances[0] or 1))
 
     def _density(self, rows: Rows) -> tuple[Any, float]:
         variances, d, k = self._model_variances(), self.n_features_in_, self.n_components_
-        log_volume = np.log(variances) @ np.r_[np.ones(k), d - k] + 2 * np.log(self._column_scale).sum()
-        weights = -0.5 * np.r_[np.ones(k), k < d] / variances
+        logs, weights = np.log(variances), -0.5 / variances
+        log_volume = logs[:k].sum() + (d - k) * logs[k] + 2 * np.log(self._column_scale).sum()
+        weights[k] *= k < d
         return self._metric(rows, weights), -0.5 * float(log_volume + d * np.log(2 * np.pi))
 
-    def _spectral(self, values: HostArray, scale: HostArray) -> HostArray:
-        """Return the matrix with ``values`` along the components and the last of them elsewhere."""
-        rest = values[-1] if self.n_components_ < self.n_features_in_ else 0
-        matrix = (self.components_.T * (values[:-1] - rest)) @ self.components_
-        matrix[np.diag_indices_from(matrix)] += rest
-        return np.asarray(matrix * scale * scale[:, None])
+    def _spectral(self, values: HostArray, rest: float, power: int) -> HostArray:
+        """Return the matrix with ``values`` along the components and ``rest`` elsewhere.
+
+        Each side is multiplied by ``scale_`` to the ``power``.
+        """
+        d = self.n_features_in_
+        rest = rest if self.n_components_ < d else 0
+        scale: Any = 1 if self.scale_ is None else self.scale_**power
+        axes = self.components_ if self.scale_ is None else self.components_ * scale
+        matrix: HostArray = (axes.T * (values - rest)) @ axes
+        matrix.ravel()[:: d + 1] += rest * scale * scale
+        return matrix
 
 
 def _is_count(value: Any) -> bool:
-    return isinstance(value, numbers.Integral)
+    return isinstance(value, int | numbers.Integral)
 
 
 def _likelihood_step(block: Block, density: tuple[Any, float]) -> Array:
@@ -306,6 +314,19 @@ def _likelihood_step(block: Block, density: tuple[Any, float]) -> Array:
 
 def _total_likelihood_step(block: Block, density: tuple[Any, float]) -> Any:
     return float(_likelihood_step(block, density).sum())
+
+
+def _left_over(rows: Rows | root.Root, frame: Frame, axes: HostArray) -> float:
+    """Return the sum of the rows' squared distances from the axes."""
+    if isinstance(rows, root.Root):
+        rows, frame = as_rows(rows.matrix), Frame.identity(len(frame.factor))._replace(factor=frame.factor)
+    metric = frame, axes, _last_only(len(axes)), rows.naming
+    return float(rows.reduce(_total_distance_step, operator.add, metric))
+
+
+def _last_only(k: int) -> HostArray:
+    """Return the weights of ``distances`` that leave out the k scores."""
+    return np.append(np.zeros(k), 1)
 
 
 def _total_distance_step(block: Block, metric: Any) -> Any:

@@ -24,10 +24,10 @@ class Product(NamedTuple):
     """Sparse columns that are mostly full, and so are centred before the product."""
 
 
-def as_rows(matrix: Array) -> ResidentRows:
-    """Wrap an array of our own making, where it lives."""
+def as_rows(matrix: Array, columns: Any = None) -> ResidentRows:
+    """Wrap an array that needs no checks, where it lives. ``columns`` are its labels."""
     home = home_of(matrix)
-    return ResidentRows(matrix, home, home, "X", None)
+    return ResidentRows(matrix, home, home, "X", columns)
 
 
 def _split(block: Block, product: Product) -> tuple[HostArray, HostArray, Block | None]:

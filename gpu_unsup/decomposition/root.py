@@ -2,7 +2,7 @@
 
 Whatever depends only on the products (components, regressions, their errors) is then found from the root.
 Pivoted Cholesky gives the part that the products determine well. A second pass measures the directions
-left over, along which the columns nearly cancel, from the rows themselves.
+left over, along which the columns nearly cancel, from the rows themselves. Small input is factored directly.
 """
 
 from collections.abc import Callable, Iterator, Sequence
@@ -17,6 +17,7 @@ from gpu_unsup._backends.dispatch import CPU, home_of, move
 from gpu_unsup._backends.protocol import Array, Block, HostArray
 from gpu_unsup._backends.protocol.linalg import Frame
 from gpu_unsup._data import checks
+from gpu_unsup._data.local import ResidentRows
 from gpu_unsup._data.rows import Rows
 from gpu_unsup.decomposition.moments import (
     Folds,
@@ -27,7 +28,6 @@ from gpu_unsup.decomposition.moments import (
     join_folds,
     measure,
     measure_folds,
-    norms,
     width_of,
 )
 from gpu_unsup.decomposition.products import Product, as_rows, scores
@@ -37,9 +37,9 @@ _SHORT = 2
 # The least pivot that is trusted, for each column: rounding in the products moves it by under 1e-9.
 _PIVOT = 1e-6
 # Fewer values than this are summed sooner than a pass is set up.
-_FEW_VALUES = 1 << 14
-# Householder QR is quicker than a pass on a matrix that takes fewer operations than this.
-_FEW_OPERATIONS = 1e5
+_FEW_VALUES = 1 << 17
+# Householder QR is quicker than a pass below this many operations, with this many more to read each value.
+_FEW_OPERATIONS, _READING = 1e6, 16
 
 
 class Root(NamedTuple):
@@ -165,8 +165,24 @@ def _centred_rows(rows: Rows, folds: Folds) -> list[Root]:
     ]
 
 
+def _is_small(n: int, width: int) -> bool:
+    """A wide matrix is only copied."""
+    return n * width * (_READING + width * (n > width)) < _FEW_OPERATIONS
+
+
+def small_root(rows: Rows) -> Root | None:
+    """Return the root of a few rows in the host's memory. Any others, or extreme values, need passes."""
+    at_hand = rows.backend is CPU and type(rows) is ResidentRows and not rows.sparse
+    if not (at_hand and _is_small(rows.n_rows, width_of(rows))):
+        return None
+    found = CPU.linalg.root(rows.X, rows.aside.get("y"), True)
+    return found and Root(rows.n_rows, *found)
+
+
 def root_of(rows: Rows, short: float = _SHORT) -> Root:
     """Return the root of the rows, with any targets as its last columns."""
+    if found := small_root(rows):
+        return found
     if rows.n_rows <= short * width_of(rows):
         return _centred_rows(rows, None)[0]
     return from_moments(rows, _product_moments(rows, None, 1))[0]
@@ -190,7 +206,7 @@ def fold_roots(rows: Rows, folds: Folds, n_folds: int) -> tuple[list[Root], list
 
 def column_norms(matrix: Array) -> HostArray:
     if home_of(matrix) is CPU and matrix.size < _FEW_VALUES:
-        return norms(matrix)
+        return CPU.linalg.norms(matrix)
     found = measure(as_rows(matrix), None, True)
     return np.asarray(np.hypot(found.spread, (found.frame.origin + found.frame.offset) * np.sqrt(found.n)))
 
@@ -199,24 +215,25 @@ def compress(matrix: Array) -> HostArray:
     """Return a matrix with the same column products and no more rows than columns."""
     if len(matrix) <= matrix.shape[1]:
         return np.asarray(move(matrix, CPU))
-    if matrix.size * matrix.shape[1] < _FEW_OPERATIONS:
-        return np.asarray(np.linalg.qr(move(matrix, CPU), mode="r"))
+    if _is_small(*matrix.shape) and (found := CPU.linalg.root(move(matrix, CPU), None, False)):
+        return found[1]
     rows = as_rows(matrix)
     return np.asarray(from_moments(rows, [measure(rows, np.float64, True).about_zero()])[0].matrix)
 
 
 def shifted(root: Root, mean: Frame) -> HostArray:
     """Return a host matrix whose products are those of the root's rows about another mean."""
-    shift = (root.mean.origin - mean.origin) + (root.mean.offset - mean.offset)
-    return np.vstack([move(root.matrix, CPU), shift * np.sqrt(root.n)])
+    return np.concatenate([move(root.matrix, CPU), root.mean.beyond(mean)[None] * root.n**0.5])
 
 
 def stack(parts: Sequence[Root]) -> Root:
     """Return the root of all the parts' rows together, on the host."""
-    n, first = sum(part.n for part in parts), parts[0].mean
-    shift = sum(((p.mean.origin - first.origin) + (p.mean.offset - first.offset)) * (p.n / n) for p in parts)
-    mean = first._replace(offset=first.offset + shift)
-    return Root(n, mean, compress(np.vstack([shifted(part, mean) for part in parts])))
+    (n, mean, _), matrices = parts[0], [move(part.matrix, CPU) for part in parts]
+    for part in parts[1:]:
+        shift, share = part.mean.beyond(mean), part.n / (n + part.n)
+        matrices.append(shift[None] * (n * share) ** 0.5)
+        n, mean = n + part.n, Frame(mean.origin, mean.offset + shift * share, mean.factor)
+    return Root(n, mean, compress(np.concatenate(matrices)))
 
 
 def all_but_each(

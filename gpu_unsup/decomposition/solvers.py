@@ -15,13 +15,17 @@ from gpu_unsup._data.rows import Rows
 from gpu_unsup.decomposition import lanczos, root
 from gpu_unsup.decomposition.moments import measure
 from gpu_unsup.decomposition.products import Product, as_rows, gram_times, scores
-from gpu_unsup.decomposition.spectrum import RELATIVE_ERROR, Columns, Request, Spectrum, rounding_floor
+from gpu_unsup.decomposition.spectrum import EPS, RELATIVE_ERROR, Columns, Request, Spectrum, rounding_floor
 from gpu_unsup.decomposition.thin import thin_svd
 from gpu_unsup.decomposition.watch import REPORT
 
-_EPS = float(np.finfo(np.float64).eps)
+_DOUBLE = np.dtype(np.float64)
 WHOLE_SPECTRUM = 128
 """Up to this many columns, the covariance route returns every component: it costs next to nothing."""
+# Below this many operations, a whole SVD is over before the other routes are set up.
+_DIRECT = 6e5
+# Up to this side, so is the SVD of a root when most of its components are wanted.
+_MODEST = 300
 # With fewer columns or values than these, float32 products save no time.
 _NARROW, _FEW_VALUES = 12, 1 << 16
 # Asking for over this share of the components counts as asking for the last ones.
@@ -46,6 +50,8 @@ def principal_axes(rows: Rows, request: Request) -> Spectrum:
     n, d, solver = rows.n_rows, rows.n_columns, request.solver
     if rows.sparse and solver in ("dual", "full"):
         raise TypeError(f"The {solver!r} solver would make sparse X dense. Use 'auto' or 'iterative'.")
+    if solver == "auto" and _is_direct(n, d) and (small := root.small_root(rows)):
+        return from_root(small, CPU, request)
     if solver in ("auto", "iterative"):
         with suppress(lanczos.OverBudget):
             if found := _iterate_if_cheaper(rows, request):
@@ -56,6 +62,10 @@ def principal_axes(rows: Rows, request: Request) -> Spectrum:
     if solver == "dual":
         return _dual(rows, request)
     return from_root(root.root_of(rows), rows.backend, request)
+
+
+def _is_direct(n: int, d: int) -> bool:
+    return n * d * min(n, d) < _DIRECT
 
 
 def _iterate_if_cheaper(rows: Rows, request: Request) -> Spectrum | None:
@@ -102,13 +112,13 @@ def _affordable_passes(rows: Rows, k: int, block: int) -> float:
 
 
 def _iterative(rows: Rows, request: Request, block: int, passes: float) -> Spectrum:
-    _ = rows.lean  # Asking makes Dask's workers hold the rows between passes, if they fit.
+    rows.hold()
     moments = measure(rows, None, request.scale)
     columns = Columns.of(moments.n, moments.frame, moments.spread, request)
     frame, dtype = columns.frame, rows.dtype
     far = columns.far if request.center else None
     if rows.sparse and not 1e-15 < frame.factor.min() <= frame.factor.max() < 1e15:
-        dtype = np.dtype(np.float64)  # Sparse values are multiplied before they are scaled.
+        dtype = _DOUBLE  # Sparse values are multiplied before they are scaled.
 
     def times(weights: HostArray) -> HostArray:
         return np.asarray(rows.reduce(gram_times, operator.add, Product(frame, weights, dtype, far)))
@@ -122,7 +132,7 @@ def _iterative(rows: Rows, request: Request, block: int, passes: float) -> Spect
 
     squares, axes = iterate()
     if rows.sparse and dtype == np.float32 and squares[-1] < _SPARSE_REACH**2 * squares[0]:
-        dtype = np.dtype(np.float64)
+        dtype = _DOUBLE
         squares, axes = iterate()
     values, eps = np.sqrt(squares), float(np.finfo(dtype).eps)
     return Spectrum(columns, values, axes.astype(np.float64), rounding_floor(values, eps), eps, "iterative")
@@ -163,11 +173,11 @@ def _covariance(rows: Rows, request: Request) -> Spectrum:
         squares, axes = squares[:n], axes[:n]
         # Entries round independently, each by at most its columns' norms times the worst case, which
         # is far above the usual. So an eigenvalue moves by about that share of its own columns' squares.
-        rounding = rows.backend.linalg.GRAM_ROUNDING if dtype is np.float32 else 64 * _EPS
+        rounding = rows.backend.linalg.GRAM_ROUNDING if dtype is np.float32 else 64 * EPS[8]
         summed = centred.summed * np.square(
             columns.frame.factor * (centred.summed > 0) / centred.frame.factor
         )
-        error = rounding * (np.square(axes) @ summed) + 8 * _EPS * squares[0]
+        error = rounding * (np.square(axes) @ summed) + 8 * EPS[8] * squares[0]
         kept = len(squares) if request.wanted == "mle" else request.kept(squares, columns.total, n)
         if _within_contract(squares, error, rows.dtype)[:kept].all():
             eps = float(np.finfo(dtype).eps)
@@ -177,24 +187,27 @@ def _covariance(rows: Rows, request: Request) -> Spectrum:
 
 def _within_contract(squares: HostArray, error: HostArray, dtype: np.dtype[Any]) -> HostArray:
     values = np.sqrt(squares)
-    allowed = np.maximum(RELATIVE_ERROR[dtype.itemsize] * values, 10 * float(np.finfo(dtype).eps) * values[0])
+    allowed = np.maximum(RELATIVE_ERROR[dtype.itemsize] * values, 10 * EPS[dtype.itemsize] * values[0])
     return np.asarray(error <= allowed * np.maximum(values, allowed))
 
 
-def from_root(found: root.Root, backend: Backend, request: Request) -> Spectrum:
-    """Decompose the rows that a root stands for."""
+def from_root(found: root.Root, backend: Backend, request: Request, every: bool = True) -> Spectrum:
+    """Decompose the rows that a root stands for: into ``every`` component, or at least those requested."""
     columns = Columns.of(found.n, found.mean, root.column_norms(found.matrix), request)
-    matrix = found.matrix if request.center else root.shifted(found, columns.frame)
-    values, axes = _all_axes(move(matrix, backend) * backend.asarray(columns.frame.factor), np.float64)
-    limit = min(found.n, matrix.shape[1])
-    return Spectrum(columns, values[:limit], axes[:limit], rounding_floor(values[:limit], _EPS), _EPS, "full")
+    matrix = move(found.matrix if request.center else root.shifted(found, columns.frame), backend)
+    matrix, limit = matrix * backend.asarray(columns.frame.factor), min(found.n, matrix.shape[1])
+    values, axes, floor, solver = leading_axes(matrix, None if every else request.computed(limit))
+    return Spectrum(columns, values[:limit], axes[:limit], floor[:limit], EPS[8], solver)
 
 
-def _all_axes(matrix: Array, dtype: Any) -> tuple[HostArray, HostArray]:
-    if matrix.shape[0] >= matrix.shape[1]:
-        return thin_svd(matrix, dtype)[1:]
-    V, values, _ = thin_svd(matrix.T, dtype)
-    return values, np.ascontiguousarray(move(V, CPU).T, np.float64)
+def leading_axes(matrix: Array, k: int | None) -> tuple[HostArray, HostArray, HostArray, str]:
+    """Return k or more singular values of a float64 matrix, their axes and floors, and the route."""
+    n, d = matrix.shape
+    if k is None or _is_direct(n, d) or (2 * k > min(n, d) and max(n, d) <= _MODEST):
+        _, values, axes = thin_svd(matrix, _DOUBLE, False)
+        return values, axes, rounding_floor(values, EPS[8]), "full"
+    found = principal_axes(as_rows(matrix), Request(k))
+    return found.values / found.columns.unit, found.axes, found.floor / found.columns.unit, found.solver
 
 
 def _dual(rows: Rows, request: Request) -> Spectrum:
@@ -204,12 +217,12 @@ def _dual(rows: Rows, request: Request) -> Spectrum:
     Z = root.dense_copy(rows, rows.resident("The dual solver"), columns.frame, rows.dtype)
     k = request.computed(min(Z.shape))
     if 2 * k > min(Z.shape):
-        values, axes = _all_axes(Z, rows.dtype)
+        _, values, axes = thin_svd(Z, rows.dtype, False)
     else:
         transposed = as_rows(Z.T)
         V, values, _ = singular_triplets(transposed, _covariance(transposed, Request(k)).axes[:k])
         axes = np.ascontiguousarray(move(V, CPU).T, np.float64)
-    eps = float(np.finfo(rows.dtype).eps)
+    eps = EPS[rows.dtype.itemsize]
     return Spectrum(columns, values, axes, rounding_floor(values, eps), eps, "dual")
 
 

@@ -5,10 +5,13 @@ from typing import Any, NamedTuple
 import numpy as np
 from scipy.special import gammaln
 
+from gpu_unsup._backends.dispatch import CPU
 from gpu_unsup._backends.protocol import HostArray
 from gpu_unsup._backends.protocol.linalg import Frame
-from gpu_unsup.decomposition.moments import norms, unit_factor
+from gpu_unsup.decomposition.moments import norm, unit_factor
 
+EPS = {4: 2.0**-23, 8: 2.0**-52}
+"""The gap between 1 and the next float, by its size in bytes."""
 RELATIVE_ERROR = {4: 1e-4, 8: 1e-9}
 """The accuracy contract for singular values, by the size in bytes of the results' dtype."""
 # Loadings this close to the largest count as tied with it: well above any solver's error.
@@ -56,27 +59,31 @@ class Columns(NamedTuple):
 
     @classmethod
     def of(cls, n: int, mean: Frame, spread: HostArray, request: Request) -> "Columns":
-        zeros = np.zeros(len(spread))
-        origin, offset = (mean.origin, mean.offset) if request.center else (zeros, zeros)
-        size = spread if request.center else np.hypot(spread, (mean.origin + mean.offset) * np.sqrt(n))
-        scale = np.where(size > 0, size / np.sqrt(n - request.ddof), 1) if request.scale else None
-        factor = np.ones(len(size)) if scale is None else 1 / scale
-        norm = float(norms(size * factor))
-        unit = 1.0 if 1e-4 < norm < 1e8 else float(unit_factor(norm))
-        return cls(n, mean, spread, scale, Frame(origin, offset, factor * unit), unit, (norm * unit) ** 2)
+        frame, size, scale = Frame(mean.origin, mean.offset, np.ones(len(spread))), spread, None
+        if not request.center:
+            frame, size = Frame.identity(len(spread)), np.hypot(spread, (mean.origin + mean.offset) * n**0.5)
+        if request.scale:
+            scale = size / (n - request.ddof) ** 0.5
+            scale[scale == 0] = 1
+            frame, size = Frame(frame.origin, frame.offset, 1 / scale), size / scale
+        length, unit = norm(size), 1.0
+        if not 1e-4 < length < 1e8:
+            unit = float(unit_factor(length))
+            frame = frame._replace(factor=frame.factor * unit)
+        return cls(n, mean, spread, scale, frame, unit, (length * unit) ** 2)
 
     @property
     def far(self) -> HostArray:
         """The columns whose mean passes their deviation. Over half their values are not 0."""
-        return np.flatnonzero(self._level > self.spread)
+        return (self._level > self.spread).nonzero()[0]
 
     @property
     def _level(self) -> HostArray:
-        return np.asarray(np.abs(self.mean.origin + self.mean.offset) * np.sqrt(self.n))
+        return np.asarray(np.abs(self.mean.origin + self.mean.offset) * self.n**0.5)
 
-    def noise(self, dtype: Any) -> HostArray:
+    def noise(self, dtype: np.dtype[Any]) -> HostArray:
         """Return the norm, through the frame, that rounding to ``dtype`` can leave in each column."""
-        eps = float(np.finfo(dtype).eps)
+        eps = EPS[dtype.itemsize]
         of_mean = np.minimum(eps / 2 * self._level, _MEAN_ROUNDING * self.spread)
         return np.asarray((2 * eps * self.spread + of_mean) * self.frame.factor)
 
@@ -95,7 +102,7 @@ class Spectrum(NamedTuple):
     """The precision of the arithmetic on the rows."""
     solver: str
 
-    def live(self, dtype: Any) -> HostArray:
+    def live(self, dtype: np.dtype[Any]) -> HostArray:
         """Tell which components are more than the rounding of input of ``dtype``, or of the solver."""
         noise = np.sqrt(np.square(self.axes) @ np.square(self.columns.noise(dtype)))
         return np.asarray(self.values > self.floor + noise)
@@ -106,11 +113,9 @@ def rounding_floor(values: HostArray, eps: float) -> HostArray:
     return np.full(len(values), 8 * eps * values[0])
 
 
-def signs(axes: HostArray, dtype: Any) -> HostArray:
-    """Return the signs that make each row's largest entry positive: the first of them, under a tie."""
-    size = np.abs(axes)
-    tied = size >= size.max(axis=1, keepdims=True) * (1 - _TIE[np.dtype(dtype).itemsize])
-    return np.where(axes[np.arange(len(axes)), tied.argmax(axis=1)] < 0, -1.0, 1.0)
+def oriented(axes: HostArray, dtype: np.dtype[Any]) -> tuple[HostArray, HostArray]:
+    """Return the rows with each one's largest entry positive (the first, under a tie), and the signs used."""
+    return CPU.linalg.oriented(axes, _TIE[dtype.itemsize])
 
 
 def minka_dimension(squares: HostArray, n: int) -> int:

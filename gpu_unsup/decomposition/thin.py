@@ -10,32 +10,46 @@ from typing import Any
 import numpy as np
 
 from gpu_unsup._backends import slabs
-from gpu_unsup._backends.dispatch import home_of
+from gpu_unsup._backends.dispatch import CPU, home_of, move
 from gpu_unsup._backends.protocol import Array, Block, HostArray
 from gpu_unsup._backends.protocol.linalg import Frame
 from gpu_unsup._data import checks
-from gpu_unsup.decomposition.moments import measure, norms
+from gpu_unsup._data.local import ResidentRows
+from gpu_unsup.decomposition.moments import measure
 from gpu_unsup.decomposition.products import as_rows
 
 # Below this ratio of sides, or this many operations, a direct SVD is as quick.
-_TALL, _WORTH_ROUNDS = 4, 1e6
+_TALL, _WORTH_ROUNDS = 4, 1.5e6
 # One more round makes columns orthonormal to rounding when their products' condition is below this.
 _CONDITION = 4.0
 # Each round gains half the dtype's digits, so a few are enough for any finite matrix.
 _MAX_ROUNDS = 12
 
 
-def thin_svd(matrix: Array, dtype: Any) -> tuple[Array, HostArray, HostArray]:
-    """Return U as ``dtype`` on the matrix's backend, and s and Vᵀ as float64. The matrix must be tall."""
-    rows = as_rows(matrix)
-    backend, (n, d) = rows.backend, matrix.shape
-    size = n * d * np.dtype(dtype).itemsize
-    direct = n < _TALL * d or n * d * d < _WORTH_ROUNDS
-    checks.require_memory(backend, size * (7 if direct else 1), "A thin SVD", "Ask for fewer components.")
-    if direct:
-        rows.require_finite()
-        U, s, Vt = backend.linalg.svd(matrix.astype(dtype))
-        return U, s.astype(np.float64), Vt.astype(np.float64)
+def thin_svd(
+    matrix: Array, dtype: np.dtype[Any], left: bool = True, columns: Any = None
+) -> tuple[Array, HostArray, HostArray]:
+    """Return U as ``dtype`` on the matrix's backend, and s and Vᵀ as float64.
+
+    Without ``left``, U may be empty. ``columns`` are the labels by which a bad cell is named.
+    """
+    backend, (n, d) = home_of(matrix), matrix.shape
+    short, long = (n, d) if n < d else (d, n)
+    direct = long < _TALL * short or n * d * (short + 2) < _WORTH_ROUNDS
+    size = n * d * dtype.itemsize * (7 if direct else 1)
+    checks.require_memory(backend, size, "A thin SVD", "Ask for fewer components.")
+    if direct and (found := backend.linalg.svd(matrix, dtype, left)):
+        return found
+    rows = as_rows(matrix, columns)
+    if n >= d:
+        return _by_rounds(rows, dtype)
+    rows.require_finite()  # Here, while a bad cell can be named by its own row and column.
+    V, s, Ut = _by_rounds(as_rows(matrix.T), dtype)
+    return backend.asarray(np.ascontiguousarray(Ut.T, dtype)), s, np.asarray(move(V, CPU).T, np.float64)
+
+
+def _by_rounds(rows: ResidentRows, dtype: np.dtype[Any]) -> tuple[Array, HostArray, HostArray]:
+    backend, (n, d) = rows.backend, rows.X.shape
     Y, B, eps = backend.xp.empty((n, d), dtype), np.eye(d), float(np.finfo(dtype).eps)
     for finished in range(_MAX_ROUNDS):
         moments = measure(rows, dtype, each_column=True).about_zero()
@@ -47,7 +61,9 @@ def thin_svd(matrix: Array, dtype: Any) -> tuple[Array, HostArray, HostArray]:
         B = (vectors * roots).T @ (B * (lengths / moments.frame.factor)[:, None])
         frame, weights = Frame.identity(d)._replace(factor=moments.frame.factor * inverse), vectors / roots
         if values[-1] * _CONDITION > values[0]:
-            left, s, Vt = backend.linalg.svd(backend.asarray(B))
+            if not (found := backend.linalg.svd(backend.asarray(B), np.float64)):
+                raise OverflowError("The largest singular value of X is beyond float64. Scale X down.")
+            left, s, Vt = found
             backend.linalg.project(rows.resident(), frame, weights @ backend.to_host(left), dtype, Y)
             return Y, s, Vt
         backend.linalg.project(rows.resident(), frame, weights, dtype, Y)
@@ -60,7 +76,7 @@ def thin_svd(matrix: Array, dtype: Any) -> tuple[Array, HostArray, HostArray]:
 
 def _fill_null(Y: Array, B: HostArray, rank: int, eps: float, rng: np.random.Generator) -> None:
     """Give the columns after ``rank`` directions of their own, with noise that ``Y @ B`` cannot see."""
-    backend, weights = home_of(Y), norms(B.T)
+    backend, weights = home_of(Y), CPU.linalg.norms(B.T)
     allowed = max(eps * float(weights.max()), float(np.finfo(float).tiny))
     size = allowed / np.maximum(weights[rank:], allowed) * np.sqrt(3 / len(Y))
     for span, piece in slabs.pieces(Block(backend, Y), len(size)):

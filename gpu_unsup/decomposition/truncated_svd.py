@@ -12,7 +12,7 @@ from gpu_unsup._data.rows import Rows
 from gpu_unsup.decomposition.base import Decomposition, check_components, check_solver, seed_from
 from gpu_unsup.decomposition.products import Product, affine, scores
 from gpu_unsup.decomposition.solvers import principal_axes
-from gpu_unsup.decomposition.spectrum import Request, Spectrum, signs
+from gpu_unsup.decomposition.spectrum import Request, Spectrum, oriented
 
 # Scores whose variance is below this share of their mean square have it measured, not subtracted.
 _CANCELLED = 0.05
@@ -87,7 +87,7 @@ class TruncatedSVD(Decomposition):
         unit = found.columns.unit
         squares, total = _centred_squares(rows, found, k), np.square(found.columns.spread * unit).sum()
         self.n_components_, self.solver_ = k, found.solver
-        self.components_: HostArray = found.axes[:k] * signs(found.axes[:k], rows.dtype)[:, None]
+        self.components_: HostArray = oriented(found.axes[:k], rows.dtype)[0]
         self.singular_values_ = found.values[:k] / unit
         with np.errstate(over="ignore"):
             self.explained_variance_ = squares / rows.n_rows / unit / unit

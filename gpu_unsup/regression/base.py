@@ -10,6 +10,7 @@ from sklearn.metrics import r2_score
 
 from gpu_unsup._backends.dispatch import CPU, move
 from gpu_unsup._backends.protocol import Array, Block, HostArray, is_sparse
+from gpu_unsup._backends.protocol.linalg import Frame
 from gpu_unsup._data import checks
 from gpu_unsup._data.rows import Rows
 from gpu_unsup.decomposition import root
@@ -64,6 +65,8 @@ class LinearRegressor(MultiOutputMixin, RegressorMixin, Factoring):  # type: ign
 
     coef_: HostArray
     intercept_: Any
+    # Whether one target gets a vector of coefficients and a number, as in ``LinearRegression``.
+    _flat_coef = True
 
     @contextmanager
     def _fitting_targets(self, X: Any, y: Any) -> Iterator[tuple[Rows, HostArray]]:
@@ -75,13 +78,11 @@ class LinearRegressor(MultiOutputMixin, RegressorMixin, Factoring):  # type: ign
             targets, self._one_target = (_lazy_targets if lazy else as_targets)(y, rows.n_rows)
             yield rows, targets
 
-    def _set_line(self, problem: Problem, slopes: HostArray, flatten: bool = True) -> None:
-        """Store ``slopes``, targets x columns through the problem's frames, in the original units."""
-        x, y = problem.x.frame, problem.y.frame
+    def _set_line(self, x: Frame, y: Frame, coef: HostArray) -> None:
+        """Store the fit through the means of ``x`` and ``y``, for ``coef`` as targets x columns."""
         self._x_mean, self._x_rest, self._y_mean = x.origin, x.offset, y.origin + y.offset
-        coef = slopes * (x.factor / y.factor[:, None])
-        intercept = self._y_mean - coef @ (x.origin + x.offset)
-        flatten &= self._one_target
+        intercept = self._y_mean - coef.dot(x.origin + x.offset)
+        flatten = self._one_target and self._flat_coef
         self.coef_, self.intercept_ = (coef[0], float(intercept[0])) if flatten else (coef, intercept)
 
     def _centred(self, weights: HostArray) -> Product:
@@ -149,6 +150,8 @@ class ComponentRegressor(Projector, LinearRegressor):
         self.n_components_, self.n_active_components_ = k, int(np.count_nonzero(found.squares))
         self.x_variance_explained_ = _shares(found.x_loadings, found.squares, problem.x.total)
         self.y_variance_explained_ = _shares(found.y_loadings, found.squares, problem.y.total)
+        coef = problem.coefficients(found.y_loadings.T @ found.rotations)
+        self._set_line(problem.x.frame, problem.y.frame, coef)
         self._x_scale = np.ones(rows.n_columns) if problem.x.scale is None else problem.x.scale
         return problem, found
 

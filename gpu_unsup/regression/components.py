@@ -6,10 +6,8 @@ from typing import NamedTuple, TypeAlias
 import numpy as np
 
 from gpu_unsup._backends.protocol import HostArray
-from gpu_unsup.decomposition.spectrum import signs
+from gpu_unsup.decomposition.spectrum import EPS, oriented
 from gpu_unsup.regression.problem import Problem
-
-_EPS = float(np.finfo(np.float64).eps)
 
 
 class Components(NamedTuple):
@@ -26,6 +24,8 @@ class Components(NamedTuple):
     def padded(self, k: int) -> "Components":
         """Return exactly k components, adding empty ones."""
         missing = max(0, k - len(self.squares))
+        if len(self.squares) == k:
+            return self
         return Components(*(np.concatenate([a[:k], np.zeros((missing, *a.shape[1:]))]) for a in self))
 
 
@@ -36,7 +36,7 @@ Method: TypeAlias = Callable[[Problem, int], Components]
 def principal_components(problem: Problem, k: int) -> Components:
     k = min(k, len(problem.Y), len(problem.noise))
     size, axes, floor = problem.Z.decompose(k)
-    axes = axes * signs(axes, problem.dtype)[:, None]
+    axes = oriented(axes, problem.dtype)[0]
     live = size > floor + np.sqrt(np.square(axes) @ np.square(problem.noise))
     T = problem.Z.times(axes.T)
     inverse = np.where(live, size, np.inf)[:, None] ** -2
@@ -56,8 +56,8 @@ def partial_least_squares(problem: Problem, k: int) -> Components:
     probes = np.vstack([np.zeros(m), problem.Y.T])
     covariances = Z.after(probes[1:])
     sizes = problem.x.spread * problem.x.frame.factor
-    noise = problem.noise + 8 * _EPS * sizes
-    found, rounding = 0, 4 * _EPS * np.sqrt(problem.y.total) * sizes
+    noise = problem.noise + 8 * EPS[8] * sizes
+    found, rounding = 0, 4 * EPS[8] * np.sqrt(problem.y.total) * sizes
     while found < k and (np.abs(covariances) > rounding).any():
         w = covariances[0] if q == 1 else np.linalg.eigh(covariances @ covariances.T)[1][:, -1] @ covariances
         w = _orthogonal(w, weights[:found])[0]
@@ -71,13 +71,10 @@ def partial_least_squares(problem: Problem, k: int) -> Components:
         probes[1:] -= explained[:, None] * probes[0]
         products = Z.after(probes)
         rotations[found], weights[found], lengths[found] = rotation, w, length
-        x_loadings[found], y_loadings[found], covariances = (
-            products[0] / length,
-            explained / length,
-            products[1:],
-        )
+        x_loadings[found], y_loadings[found] = products[0] / length, explained / length
+        covariances = products[1:]
         found += 1
-    flips = signs(weights[:found], problem.dtype)[:, None]
+    flips = oriented(weights[:found], problem.dtype)[1][:, None]
     vectors = (a[:found] * flips for a in (rotations, weights, x_loadings, y_loadings))
     return Components._make([*vectors, np.square(lengths[:found])])
 

@@ -65,9 +65,8 @@ class PCR(ComponentRegressor):
     def fit(self, X: Any, y: Any) -> Self:
         """Fit one target, or a column for each of several."""
         with self._fitting_targets(X, y) as (rows, targets):
-            problem, found = self._fit_components(rows, targets, principal_components, scale_y=False)
+            _, found = self._fit_components(rows, targets, principal_components, scale_y=False)
             self.components_ = found.rotations
-            self._set_line(problem, found.y_loadings.T @ found.rotations)
         return self
 
     def transform(self, X: Any) -> Any:

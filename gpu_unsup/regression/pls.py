@@ -9,6 +9,7 @@ from gpu_unsup._backends.protocol import HostArray
 from gpu_unsup._data import checks
 from gpu_unsup.decomposition.base import centring
 from gpu_unsup.decomposition.products import Product, affine, as_rows
+from gpu_unsup.decomposition.thin import thin_svd
 from gpu_unsup.regression.base import ComponentRegressor, as_targets
 from gpu_unsup.regression.components import partial_least_squares
 
@@ -63,6 +64,8 @@ class PLSRegression(ComponentRegressor):
     (array([[2., 3.]]), array([1.]))
     """
 
+    _flat_coef = False
+
     def __init__(
         self,
         n_components: int | str = 2,
@@ -90,14 +93,13 @@ class PLSRegression(ComponentRegressor):
         """Fit one target, or a column for each of several."""
         with self._fitting_targets(X, y) as (rows, targets):
             problem, found = self._fit_components(rows, targets, partial_least_squares, True, _FIRST_SEARCH)
-            self._set_line(problem, found.y_loadings.T @ found.rotations, flatten=False)
             self._y_scale = np.ones(targets.shape[1]) if problem.y.scale is None else problem.y.scale
             self.x_weights_, self.x_loadings_ = found.weights.T, found.x_loadings.T
             self.x_rotations_: HostArray = found.rotations.T
             slopes = found.y_loadings.T
             self.y_weights_ = self.y_loadings_ = slopes * (problem.x.unit / problem.y.unit)
             # The pseudo-inverse is of the loadings themselves, whose products would square its condition.
-            self.y_rotations_: HostArray = np.linalg.pinv(self.y_loadings_).T
+            self.y_rotations_: HostArray = _pseudo_inverse(self.y_loadings_).T
             self.n_iter_ = [1] * self.n_active_components_
             self._x_scores = self._y_scores = None
             if not checks.is_on_disk(rows.X) and rows.n_rows * self.n_components_ <= _KEPT_SCORES:
@@ -150,6 +152,12 @@ class PLSRegression(ComponentRegressor):
     def predict(self, X: Any, copy: bool = True) -> Any:
         """Return ``X @ coef_.T + intercept_`` as float64, shaped as the training targets were."""
         return super().predict(X)
+
+
+def _pseudo_inverse(matrix: HostArray) -> HostArray:
+    U, s, Vt = thin_svd(matrix, matrix.dtype)
+    s[s <= 1e-15 * s[0]] = np.inf
+    return np.asarray((Vt.T / s) @ U.T)
 
 
 def _kept(scores: Any) -> Any:

@@ -16,11 +16,8 @@ from gpu_unsup._data.rows import Rows
 from gpu_unsup.decomposition.moments import measure
 from gpu_unsup.decomposition.products import Product, as_rows, scores
 from gpu_unsup.decomposition.root import Root, column_norms
-from gpu_unsup.decomposition.solvers import principal_axes
-from gpu_unsup.decomposition.spectrum import Columns, Request, rounding_floor
-
-# Up to these sides LAPACK's SVD is quicker than any route: for a few axes, and for most of them.
-_TINY, _MODEST = 40, 300
+from gpu_unsup.decomposition.solvers import leading_axes, principal_axes
+from gpu_unsup.decomposition.spectrum import Columns, Request
 
 
 class Held(NamedTuple):
@@ -39,12 +36,8 @@ class Held(NamedTuple):
 
     def decompose(self, k: int) -> tuple[HostArray, HostArray, HostArray]:
         """Return k singular values, their axes, and the sizes below which they cannot be told from 0."""
-        short, long = sorted(self.values.shape)
-        if long <= _TINY or (long <= _MODEST and 2 * k > short):
-            _, values, axes = np.linalg.svd(move(self.values, CPU), full_matrices=False)
-            return values[:k], axes[:k], rounding_floor(values[:k], float(np.finfo(np.float64).eps))
-        found = principal_axes(as_rows(self.values), Request(k))
-        return found.values[:k] / found.columns.unit, found.axes[:k], found.floor[:k] / found.columns.unit
+        values, axes, floor, _ = leading_axes(self.values, k)
+        return values[:k], axes[:k], floor[:k]
 
 
 class Read(NamedTuple):
@@ -94,6 +87,10 @@ class Problem(NamedTuple):
         )
         matrix *= home_of(matrix).asarray(np.concatenate([x.frame.factor, y.frame.factor]))
         return cls(Held(matrix[:, :d]), np.array(move(matrix[:, d:], CPU)), x, y, x.noise(dtype), dtype)
+
+    def coefficients(self, slopes: HostArray) -> HostArray:
+        """Bring slopes, targets x columns, to the original units."""
+        return np.asarray(slopes * (self.x.frame.factor / self.y.frame.factor[:, None]))
 
     @classmethod
     def reading(cls, rows: Rows, targets: HostArray, scale_x: bool, scale_y: bool) -> "Problem":

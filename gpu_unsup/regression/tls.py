@@ -1,18 +1,22 @@
 """Total least squares."""
 
+import math
 from typing import Any, Self
 
 import numpy as np
 
 from gpu_unsup._backends.protocol import HostArray
 from gpu_unsup.decomposition import root
-from gpu_unsup.decomposition.moments import norms
+from gpu_unsup.decomposition.spectrum import EPS
+from gpu_unsup.decomposition.thin import thin_svd
 from gpu_unsup.regression.base import LinearRegressor
 from gpu_unsup.regression.components import principal_components
 from gpu_unsup.regression.problem import Problem
 
 # A normal that leans less than this from X's own space is lost in rounding: its slope would pass 1e13.
 _VERTICAL = 1e-13
+# Down to this share of the largest singular value, one SVD of X and y together keeps the slopes' digits.
+_CLEAR = 1e-6
 
 
 class TotalLeastSquares(LinearRegressor):
@@ -51,35 +55,59 @@ class TotalLeastSquares(LinearRegressor):
     def fit(self, X: Any, y: Any) -> Self:
         """Fit one target, or a column for each of several."""
         with self._fitting_targets(X, y) as (rows, targets):
-            d = rows.n_columns
-            problem = Problem.of(root.root_of(rows.beside(y=targets)), d, rows.dtype, False, False)
-            # Directions in which X does not vary would fit perfectly and say nothing of y.
-            found = principal_components(problem, d)
-            live, ratio = found.squares > 0, problem.x.unit / problem.y.unit
-            sizes, fitted = np.sqrt(found.squares[live]), found.y_loadings[live] * ratio
-            rest = problem.Y - problem.Z.times(found.rotations.T @ found.y_loadings)
-            slopes, distance = _orthogonal_fit(sizes, fitted, root.compress(rest) * ratio)
-            self._set_line(problem, slopes.T @ found.rotations[live] / ratio)
-            self.residual_ = (distance / problem.x.unit) * (distance / problem.x.unit)
+            whole, d = root.root_of(rows.beside(y=targets)), rows.n_columns
+            x, y = whole.mean.columns(slice(d)), whole.mean.columns(slice(d, None))
+            coef, distance = _full_rank_fit(whole, d, rows.dtype) or _fit_within_rank(whole, d, rows.dtype)
+            self._set_line(x, y, coef)
+            self.residual_ = distance * distance
         return self
 
 
-def _orthogonal_fit(sizes: HostArray, slopes: HostArray, rest: HostArray) -> tuple[HostArray, float]:
-    """Turn least squares on orthogonal columns of norm ``sizes`` into total least squares.
+def _full_rank_fit(whole: root.Root, d: int, dtype: np.dtype[Any]) -> tuple[HostArray, float] | None:
+    """Fit by one SVD, if that shows that no direction of X is near the rounding of its values.
 
-    ``rest`` is a root of the residuals. Return the new slopes and the norm of the orthogonal distances.
+    None of X's singular values is below the last of X and y together.
     """
-    rank, q = slopes.shape
-    joint = np.zeros((rank + q, rank + q))
-    joint[:rank] = np.hstack([np.diag(sizes), sizes[:, None] * slopes])
-    joint[rank : rank + len(rest), rank:] = rest
-    _, values, axes = np.linalg.svd(joint)
-    # Golub and Van Loan: the fit is normal to the last q axes, if those reach every target.
-    normals = axes[rank:]
-    least_lean = np.linalg.svd(normals[:, rank:], compute_uv=False)[-1]
-    if least_lean == 0 or (least_lean < _VERTICAL and values[rank] > sizes.min() / 2):
+    n, mean, matrix = whole
+    if n <= matrix.shape[1]:
+        return None
+    _, values, axes = thin_svd(matrix, matrix.dtype, False)
+    top, level = float(values[0]), n**0.5 * max(map(abs, mean.origin.tolist()))
+    if not values[-1] > _CLEAR * top + EPS[dtype.itemsize] * (4 * top + level):
+        return None
+    return _orthogonal_fit(values[d:], axes[d:], 0.0)
+
+
+def _fit_within_rank(whole: root.Root, d: int, dtype: np.dtype[Any]) -> tuple[HostArray, float]:
+    """Leave out the directions in which X does not vary, which would fit perfectly and say nothing of y."""
+    problem = Problem.of(whole, d, dtype, False, False)
+    found = principal_components(problem, d)
+    live = found.squares > 0
+    sizes, slopes, distance = np.sqrt(found.squares[live]), found.y_loadings[live].T, 0.0
+    # With a direction for each row but one, least squares is exact already.
+    if (rank := len(sizes)) < whole.n - 1:
+        ratio = problem.x.unit / problem.y.unit
+        rest = root.compress(problem.Y - problem.Z.times(found.rotations.T @ found.y_loadings))
+        joint = np.diag(np.append(sizes, np.zeros(len(slopes))))
+        joint[: rank + len(rest), rank:] = np.vstack([(slopes * sizes).T, rest]) * ratio
+        _, values, axes = thin_svd(joint, joint.dtype, False)
+        slopes, distance = _orthogonal_fit(values[rank:], axes[rank:], sizes.min(initial=np.inf) / 2)
+        slopes /= ratio
+    return problem.coefficients(slopes @ found.rotations[live]), distance / problem.x.unit
+
+
+def _orthogonal_fit(values: HostArray, normals: HostArray, clearance: float) -> tuple[HostArray, float]:
+    """Return the slopes and the norm of the distances, from one last singular pair for each target.
+
+    Golub and Van Loan: the fit is normal to those axes, if they reach every target. It is steep and not
+    vertical while the values are below ``clearance``.
+    """
+    q = len(normals)
+    along, across = normals[:, :-q], normals[:, -q:]
+    lean = float(across[0, 0] if q == 1 else thin_svd(across, across.dtype, False)[1][-1])
+    if lean == 0 or (abs(lean) < _VERTICAL and values[0] > clearance):
         raise ValueError(
             "Total least squares has no solution here: the closest fit is vertical, because a direction of X "
             "is unrelated to y and varies less than the residuals do. Drop or rescale columns, or use PCR."
         )
-    return -np.linalg.solve(normals[:, rank:], normals[:, :rank]).T, float(norms(values[rank:]))
+    return along / -lean if q == 1 else -np.linalg.solve(across, along), math.hypot(*values.tolist())

@@ -111,7 +111,7 @@ def _wide_splits(
         n = coordinates.shape[1]
         train = root.root_of(as_rows(table[inside]))
         own = slabs.standardize(Block(CPU, table[~inside]), train.mean, np.float64)
-        problem = Problem.of(train, n, np.float64, False, scale_y)
+        problem = Problem.of(train, n, table.dtype, False, scale_y)
         problem = problem._replace(noise=problem.noise + noise * problem.x.unit, dtype=dtype)
         yield Split(problem, own[:, :n] * problem.x.frame.factor, own[:, n:] * problem.y.frame.factor)
 

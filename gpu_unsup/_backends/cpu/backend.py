@@ -15,7 +15,7 @@ from gpu_unsup._backends.protocol import HostArray, is_sparse
 if TYPE_CHECKING:
     from gpu_unsup._backends.protocol.distances import DistancesOps
     from gpu_unsup._backends.protocol.kmeans import HostKMeansOps
-    from gpu_unsup._backends.protocol.linalg import LinalgOps
+    from gpu_unsup._backends.protocol.linalg import HostLinalgOps
     from gpu_unsup._backends.protocol.linkage import LinkageOps
 
 _ALWAYS_ACTIVE = nullcontext()
@@ -61,7 +61,7 @@ class CpuBackend:
         return ops
 
     @cached_property
-    def linalg(self) -> LinalgOps:
+    def linalg(self) -> HostLinalgOps:
         from gpu_unsup._backends.cpu.linalg import ops
 
         return ops

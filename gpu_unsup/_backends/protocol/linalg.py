@@ -29,6 +29,10 @@ class Frame(NamedTuple):
     def identity(cls, width: int) -> Frame:
         return cls(np.zeros(width), np.zeros(width), np.ones(width))
 
+    def beyond(self, other: Frame) -> HostArray:
+        """Return this centre less the other's."""
+        return (self.origin - other.origin) + (self.offset - other.offset)  # type: ignore[no-any-return]
+
     def columns(self, which: Any) -> Frame:
         return Frame(self.origin[which], self.offset[which], self.factor[which])
 
@@ -79,7 +83,27 @@ class LinalgOps(Protocol):
         """Return ``X @ dense`` in ``dense``'s dtype, or ``X.T @ dense`` as float64, for CSR ``X``."""
 
     def eigh(self, matrix: HostArray, k: int) -> tuple[HostArray, HostArray]:
-        """Return a symmetric matrix's k largest eigenvalues, descending, and their vectors as columns."""
+        """Return the k largest eigenvalues of a matrix of products, and their vectors as columns."""
 
-    def svd(self, matrix: Array) -> tuple[Array, HostArray, HostArray]:
-        """Return the thin SVD of a finite float matrix, which may be overwritten. Raise if it fails."""
+    def svd(self, matrix: Array, dtype: Any, left: bool = True) -> tuple[Array, HostArray, HostArray] | None:
+        """Return the thin SVD: U as ``dtype``, and s and Vᵀ as float64. Return None unless all is finite.
+
+        Without ``left``, U may be empty.
+        """
+
+
+class HostLinalgOps(LinalgOps, Protocol):
+    """The CPU also works on small input, and on the factors of any backend."""
+
+    def root(self, X: HostArray, y: HostArray | None, centre: bool) -> tuple[Frame, HostArray] | None:
+        """Return the mean of ``[X y]`` and R of its centred columns, or those themselves if they are wide.
+
+        A constant column is exactly 0. Without ``centre``, the mean is taken to be 0. Return None if a
+        value is not finite or is close to overflow.
+        """
+
+    def norms(self, matrix: HostArray) -> HostArray:
+        """Return each column's norm, even where its squares would overflow or vanish."""
+
+    def oriented(self, axes: HostArray, tie: float) -> tuple[HostArray, HostArray]:
+        """Return float64 rows whose first entry within ``tie`` of the largest is positive, and the signs."""

@@ -8,7 +8,7 @@ import numpy as np
 
 from gpu_unsup._backends import slabs
 from gpu_unsup._backends.cpu import pool
-from gpu_unsup._backends.cpu.linalg import dense, sparse
+from gpu_unsup._backends.cpu.linalg import dense, small, sparse
 from gpu_unsup._backends.cpu.linalg.dense import CHUNK, DEPTH
 from gpu_unsup._backends.cpu.linalg.multiply import strip_width
 from gpu_unsup._backends.cpu.source import converted, describe
@@ -36,7 +36,7 @@ _FOLDED_WIDTH = {4: 32, 8: 16}
 # Column sums fold further, since each register's sum waits for that of the row before.
 _SUMMED_WIDTH = 128
 
-eigh, svd = slabs.host_eigh, slabs.host_svd
+eigh, svd, root, norms, oriented = small.eigh, small.svd, small.root, small.norms, small.oriented
 
 
 def _round_up(size: int, step: int) -> int:

@@ -116,12 +116,15 @@ class CudaLinalg:
         values, vectors = self.xp.linalg.eigh(self.xp.asarray(matrix))
         return values.get()[::-1][:k], vectors[:, len(matrix) - k :].get()[:, ::-1]
 
-    def svd(self, matrix: Array) -> tuple[Array, HostArray, HostArray]:
+    def svd(self, matrix: Array, dtype: Any, left: bool = True) -> tuple[Array, HostArray, HostArray] | None:
         if not self._suits_solver(matrix.size):
-            U, s, Vt = slabs.host_svd(matrix.get())
-            return self.xp.asarray(U), s, Vt
-        U, s, Vt = self.xp.linalg.svd(cast(self.runtime, matrix, np.float64, False), full_matrices=False)
-        return U.astype(matrix.dtype, copy=False), s.get(), Vt.get()
+            found = slabs.host_svd(matrix.get(), dtype)
+            return found and (self.xp.asarray(found[0]), *found[1:])
+        wide = cast(self.runtime, matrix, np.float64, False)
+        if not bool(self.xp.isfinite(wide).all()):
+            return None
+        U, s, Vt = self.xp.linalg.svd(wide, full_matrices=False)
+        return U.astype(dtype, copy=False), s.get(), Vt.get()
 
 
 def _with_floats(X: Any) -> Any:
