@@ -174,8 +174,8 @@ def encode_labels(labels: Any, n_rows: int) -> tuple[HostArray, HostArray]:
             return classes, codes
         order = np.argsort(classes)
         return classes[order], np.argsort(order).astype(np.int32)[codes]
-    classes, codes = np.unique(labels, return_inverse=True)
-    return classes, codes.astype(np.int32)
+    classes, inverse = np.unique(labels, return_inverse=True)
+    return classes, inverse.astype(np.int32)
 
 
 def _encode_small_integers(labels: HostArray) -> tuple[HostArray, HostArray]:

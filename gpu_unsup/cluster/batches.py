@@ -6,12 +6,14 @@ all the rows that it was ever nearest to.
 
 from collections.abc import Callable, Iterator
 from functools import partial
+from itertools import repeat
 
 import numpy as np
 
 from gpu_unsup._backends.protocol import Backend, Block, HostArray
 from gpu_unsup._backends.protocol.kmeans import Centers, Sums
 from gpu_unsup._data.local import ResidentRows
+from gpu_unsup._data.rows import Rows
 from gpu_unsup.cluster import seeding, steps
 from gpu_unsup.cluster.lloyd import Problem, as_centers
 
@@ -31,20 +33,21 @@ def batches(problem: Problem, size: int, rng: np.random.Generator) -> Iterator[P
     """Yield resident batches of random rows, without end."""
     rows = problem.rows
     pool_size = max(size, _POOL_VALUES // (1000 if rows.sparse else rows.n_columns))
-    small = rows.n_rows <= pool_size
-    everything = seeding.whole(problem) if small else problem
+    if size == rows.n_rows:
+        yield from repeat(problem.whole)
     while True:
-        pool = (everything if small else seeding.sample(problem, pool_size, rng)).rows.resident("A batch")
-        aside = dict(pool.aside)
-        if not small:
+        if rows.n_rows <= pool_size:
+            pool, order = problem.whole.rows.resident("A batch"), rng.permutation(rows.n_rows)
+        elif isinstance(rows, ResidentRows) and "weight" not in rows.aside:
+            pool, order = rows.resident(), rng.integers(rows.n_rows, size=size)
+        else:
+            pool = seeding.sample(problem, pool_size, rng).rows.resident("A batch")
             # A sample's weights stand for all rows, and a batch's for its own.
-            aside["weight"] = aside["weight"] * (pool_size / rows.n_rows)
-        order = rows.backend.asarray(rng.permutation(pool.X.shape[0]))
+            pool.aside["weight"][:] *= pool_size / rows.n_rows
+            order = rng.permutation(pool.X.shape[0])
+        order = rows.backend.asarray(order)
         for top in range(0, max(1, len(order) - size + 1), size):
-            picks = order[top : top + size]
-            batch = ResidentRows(pool.X[picks], rows.backend, rows.backend, *rows.naming)
-            batch.aside = {name: values[picks] for name, values in aside.items()}
-            yield Problem(batch, problem.unit)
+            yield problem.on(pool.rows(order[top : top + size]))
 
 
 def _step(block: Block, centers: Centers) -> tuple[Sums, float, float]:
@@ -60,13 +63,16 @@ def _merge(
     return merge(first[0], second[0]), first[1] + second[1], first[2] + second[2]
 
 
-def learn(batch: Problem, centers: Centers) -> tuple[Centers, float, float]:
-    """Add a batch to the centres. Also return its mean cost before that, and the centres' squared moves."""
+def learn(batch: Problem, centers: Centers, source: Rows) -> tuple[Centers, float, float]:
+    """Add a batch to the centres. Also return its mean cost before that, and the centres' squared moves.
+
+    A bad value is named by its place in the rows that the batch came from.
+    """
     ops = batch.rows.backend.kmeans
     sums, cost, weight = batch.rows.reduce(_step, partial(_merge, merge=ops.merge), centers)
     centers, movement = ops.update(centers, sums, batch.spherical)
     if movement.invalid:
-        steps.refuse_values(batch.rows)
+        steps.refuse_values(source)
     return centers, cost / weight if weight else 0.0, movement.shift
 
 

@@ -68,9 +68,8 @@ class CentroidClusterer(ClassNamePrefixFeaturesOutMixin, TransformerMixin, Clust
             return _SEEDINGS[self.init](problem, self.n_clusters, rng)
         given = self.init
         if callable(given):
-            given = given(
-                problem.rows.X, self.n_clusters, random_state=check_random_state(rng.integers(2**31))
-            )
+            state = check_random_state(rng.integers(2**31))
+            given = given(problem.rows.X, self.n_clusters, random_state=state)
         start, shape = checks.check_finite(given, "init"), (self.n_clusters, problem.rows.n_columns)
         if start.shape != shape:
             raise ValueError(
@@ -84,12 +83,10 @@ class CentroidClusterer(ClassNamePrefixFeaturesOutMixin, TransformerMixin, Clust
 
     @contextmanager
     def _against_centers(self, X: Any, sample_weight: Any = None) -> Iterator[tuple[Rows, Centers, float]]:
-        with self._applying(
-            X, lambda n, d: 2 * len(self.cluster_centers_), sample_weight=sample_weight
-        ) as rows:
+        with self._applying(X, lambda n, d: 2 * self._n_features_out, sample_weight=sample_weight) as rows:
             values = self.cluster_centers_.astype(np.float64)
             # Centres at the origin say nothing of the data's size.
-            unit = steps.unit_of(values) if values.any() else steps.unit_of_rows(rows)
+            unit = steps.unit_of(values) or steps.unit_of_rows(rows)
             yield self._in_metric(rows), rows.backend.kmeans.prepare(values, unit), unit
 
     def predict(self, X: Any) -> Any:
@@ -113,7 +110,7 @@ class CentroidClusterer(ClassNamePrefixFeaturesOutMixin, TransformerMixin, Clust
         return self.fit(X, sample_weight=sample_weight).labels_
 
     def _warn_of_empty(self, sizes: HostArray) -> None:
-        if not sizes.all():
+        if np.count_nonzero(sizes) < len(sizes):
             warnings.warn(
                 f"Number of distinct clusters ({np.count_nonzero(sizes)}) found smaller than n_clusters "
                 f"({self.n_clusters}). X has fewer distinct rows than that, or max_iter is too low.",

@@ -11,6 +11,7 @@ from gpu_unsup.cluster import steps
 from gpu_unsup.cluster.centroids import CentroidClusterer
 from gpu_unsup.cluster.lloyd import Problem, Solution, lloyd, mean_variance
 from gpu_unsup.cluster.refine import refine
+from gpu_unsup.cluster.trials import hastened
 
 # For choosing a device: a fit that converges does about this many full passes' worth of work.
 _TYPICAL_PASSES = 30
@@ -96,10 +97,8 @@ class KMeans(CentroidClusterer):
 
     def fit(self, X: Any, y: Any = None, sample_weight: Any = None) -> Self:
         """Cluster the rows of ``X``. A row of weight 0 gets a label, and has no other effect."""
-        k, max_iter = (
-            checks.check_count(self.n_clusters, "n_clusters"),
-            checks.check_count(self.max_iter, "max_iter"),
-        )
+        k = checks.check_count(self.n_clusters, "n_clusters")
+        max_iter = checks.check_count(self.max_iter, "max_iter")
         checks.check_non_negative(self.tol, "tol")
         checks.check_option(self.algorithm, "algorithm", ("lloyd", "elkan"))
         if self.refine not in ("auto", True, False):
@@ -111,7 +110,7 @@ class KMeans(CentroidClusterer):
             best = self._search(problem, n_starts)
             self.inertia_, self.n_iter_ = best.cost * problem.unit * problem.unit, best.n_iter
             values, sizes = best.values, best.sizes
-            if isinstance(self.init, str) and (np.diff(sizes) > 0).any():
+            if isinstance(self.init, str) and np.count_nonzero(sizes[1:] > sizes[:-1]):
                 del best
                 # Labelled afresh, since a tie goes to the lowest of the new numbers.
                 values = values[np.argsort(-sizes, kind="stable")]
@@ -129,19 +128,12 @@ class KMeans(CentroidClusterer):
         tolerance = self.tol * mean_variance(problem) if self.tol > 0 else 0.0
         random = own_start or refining or callable(self.init)
         seeds = checks.check_generator(self.random_state).integers(2**63, size=n_starts) if random else [None]
+        run, limits = hastened if own_start else lloyd, (self.max_iter, tolerance, problem.rows.dtype)
         with progress("k-means", n_starts * self.max_iter, self.verbose) as report:
 
             def solve(attempt: int) -> Solution:
                 def polish(start: HostArray) -> Solution:
-                    done = attempt * self.max_iter
-                    return lloyd(
-                        problem,
-                        start,
-                        self.max_iter,
-                        tolerance,
-                        problem.rows.dtype,
-                        lambda n: report(done + n),
-                    )
+                    return run(problem, start, *limits, lambda n: report(attempt * self.max_iter + n))
 
                 # Each start has a generator of its own, so that refining one does not change the next.
                 rng: Any = np.random.default_rng(seeds[attempt]) if random else None

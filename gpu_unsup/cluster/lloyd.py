@@ -1,31 +1,61 @@
 """Lloyd's algorithm, on any backend and any executor."""
 
 import operator
-from dataclasses import dataclass
+from dataclasses import dataclass, field, replace
+from functools import cached_property
 from typing import Any, NamedTuple
 
 import numpy as np
 
+from gpu_unsup._backends.dispatch import CPU, move
 from gpu_unsup._backends.protocol import Array, Block, HostArray
-from gpu_unsup._backends.protocol.kmeans import Centers, LloydState, Sums
+from gpu_unsup._backends.protocol.kmeans import Centers, LloydState, Sketch, Sums
+from gpu_unsup._data.local import ResidentRows
 from gpu_unsup._data.progress import Report, silent
 from gpu_unsup._data.rows import Rows, States
 from gpu_unsup.cluster import steps
 
 
-class Problem(NamedTuple):
+@dataclass
+class Problem:
     """Rows to cluster, and the unit in which their squared distances are measured."""
 
     rows: Rows
     unit: float
+    subspaces: dict[int, Any] = field(default_factory=dict)
+    """Those found so far, by the number of centres."""
 
     @property
     def spherical(self) -> bool:
         return "factor" in self.rows.aside
 
+    def on(self, block: Block, unit: float | None = None) -> "Problem":
+        """Return the same problem on a resident block, such as a sample of its rows."""
+        rows = ResidentRows(block.X, block.backend, CPU, *self.rows.naming)
+        return Problem(rows.beside(**block.aside), unit or self.unit)
 
-@dataclass(frozen=True)
-class Solution:
+    @property
+    def whole(self) -> "Problem":
+        """All of the rows, resident."""
+        return self if isinstance(self.rows, ResidentRows) else self._loaded
+
+    @cached_property
+    def _loaded(self) -> "Problem":
+        return replace(self.on(self.rows.resident("K-means on few rows")), subspaces=self.subspaces)
+
+    @cached_property
+    def on_host(self) -> Block:
+        """All of a small problem's rows, dense."""
+        block = self.rows.resident("Refinement")
+        X = move(block.X.toarray() if block.sparse else block.X, CPU)
+        return Block(CPU, X, 0, {name: move(values, CPU) for name, values in block.aside.items()})
+
+    @cached_property
+    def sketch(self) -> Sketch:
+        return CPU.kmeans.sketch(self.on_host, self.unit)
+
+
+class Solution(NamedTuple):
     """Centres, and each block's labels, which are those centres' exactly."""
 
     centers: Centers
@@ -75,9 +105,8 @@ def _refill(problem: Problem, centers: Centers, states: States) -> HostArray | N
     # Parallel rows differ by rounding once they are scaled to length 1.
     noise = (4 * float(np.finfo(rows.dtype).eps)) ** 2 if problem.spherical else 0
     by_distance = dict(reversed(found))
-    picks = [by_distance[square] for square in sorted(by_distance, reverse=True) if square > noise][
-        : len(empty)
-    ]
+    farthest = sorted(by_distance, reverse=True)[: len(empty)]
+    picks = [by_distance[square] for square in farthest if square > noise]
     if not picks:
         return None
     values = rows.backend.to_host(centers.values).copy()
@@ -132,9 +161,8 @@ def lloyd(
 
 
 def _sum_all(block: Block, center: Centers) -> Sums:
-    return block.backend.kmeans.cluster_sums(
-        block, block.backend.xp.zeros(block.X.shape[0], np.int32), center
-    )
+    labels = block.backend.xp.zeros(block.X.shape[0], np.int32)
+    return block.backend.kmeans.cluster_sums(block, labels, center)
 
 
 def _squares(block: Block, center: Centers) -> float:

@@ -13,8 +13,9 @@ from gpu_unsup._data import checks
 from gpu_unsup._data.progress import progress
 from gpu_unsup.cluster import batches, seeding, steps
 from gpu_unsup.cluster.centroids import CentroidClusterer
-from gpu_unsup.cluster.lloyd import Problem, lloyd, mean_variance
+from gpu_unsup.cluster.lloyd import Problem, mean_variance
 from gpu_unsup.cluster.refine import refine
+from gpu_unsup.cluster.trials import hastened
 
 # Our own start is a short, refined k-means on this many rows for each centre.
 _START_ROWS_PER_CENTER, _START_ITERATIONS = 100, 10
@@ -22,6 +23,8 @@ _START_ROWS_PER_CENTER, _START_ITERATIONS = 100, 10
 _LEAST_ROWS_PER_CENTER = 1000
 # Starved centres are looked for each time there have been this many rows for each centre.
 _ROWS_BETWEEN_REASSIGNMENTS = 10
+# Squared moves below this share of a row's mean cost are rounding.
+_STILL = 1e-12
 
 
 class MiniBatchKMeans(CentroidClusterer):
@@ -40,7 +43,8 @@ class MiniBatchKMeans(CentroidClusterer):
         If positive, stop when a batch's squared moves sum to at most this share of the mean column variance.
     max_no_improvement : int or None, default=10
         Stop after this many batches in a row that do not lower the smoothed inertia. They count only after
-        1,000 rows for each centre, or one pass if that is fewer.
+        1,000 rows for each centre, or one pass if that is fewer. A batch of all rows that moves nothing
+        stops the fit at once.
     init_size : int, optional
         Rows in the sample from which the start is found. By default 100 for each centre, or three batches.
     n_init : int or "auto", default="auto"
@@ -114,8 +118,9 @@ class MiniBatchKMeans(CentroidClusterer):
         self._check_parameters()
         with self._fitting(X, self._work, sample_weight=sample_weight) as rows:
             problem, rng = self._problem(rows), checks.check_generator(self.random_state)
-            # A batch would name a bad value by its own row numbers, and might never meet it.
-            tolerance = self.tol * mean_variance(problem)
+            if not self.compute_labels:
+                rows.require_finite()  # No batch may meet a bad value, and no later pass will.
+            tolerance = self.tol * mean_variance(problem) if self.tol > 0 else 0.0
             centers = self._descend(problem, self._first_centers(problem, rng, reused=True), tolerance, rng)
             self._keep(problem, centers, rows.dtype)
         return self
@@ -127,13 +132,12 @@ class MiniBatchKMeans(CentroidClusterer):
         with (self._fitting if first else self._applying)(X, self._work, sample_weight=sample_weight) as rows:
             if first:
                 problem, dtype = self._problem(rows), rows.dtype
-                centers = self._first_centers(
-                    problem, checks.check_generator(self.random_state), reused=False
-                )
+                rng = checks.check_generator(self.random_state)
+                centers = self._first_centers(problem, rng, reused=False)
             else:
                 problem, dtype = Problem(self._in_metric(rows), self._unit), self.cluster_centers_.dtype
                 centers = batches.with_counts(rows.backend, self._means, self._counts, self._unit)
-            centers, _, _ = batches.learn(problem, centers)
+            centers, _, _ = batches.learn(problem, centers, rows)
             if not rows.lean:
                 centers = batches.reassign(problem, centers, self.reassignment_ratio)
             self._keep(problem, centers, dtype)
@@ -148,7 +152,7 @@ class MiniBatchKMeans(CentroidClusterer):
         size = max(3 * k, self.init_size or max(3 * self.batch_size, _START_ROWS_PER_CENTER * k))
         starts = [self._start(problem, rng) for _ in range(n_starts)]
         few = problem if rows.n_rows <= size else seeding.sample(problem, size, rng, around=starts[0])
-        polish = partial(lloyd, few, max_iter=_START_ITERATIONS, tolerance=0.0)
+        polish = partial(hastened, few, max_iter=_START_ITERATIONS, tolerance=0.0)
         best = refine(few, min(map(polish, starts), key=lambda solution: solution.cost), polish, rng)
         counts = best.sizes * (min(1, size / rows.n_rows) if reused else 0)
         return batches.with_counts(rows.backend, best.values, counts, problem.unit)
@@ -163,28 +167,27 @@ class MiniBatchKMeans(CentroidClusterer):
         smooth, least, stale = 0.0, np.inf, 0
         with progress("mini-batch k-means", n_steps, self.verbose) as report:
             for step, batch in zip(range(1, n_steps + 1), batches.batches(problem, size, rng), strict=False):
-                centers, cost, shift = batches.learn(batch, centers)
-                if step % between == 0:
+                learnt, cost, shift = batches.learn(batch, centers, problem.rows)
+                # A batch of all rows that moves nothing would only be repeated.
+                centers, settled = learnt, size == n and shift <= _STILL * cost
+                if step % between == 0 or settled:
                     centers = batches.reassign(batch, centers, self.reassignment_ratio)
                 report(step)
                 # The plain mean at first, and later a moving one that spans about half a pass.
                 smooth += (cost - smooth) * min(1, max(1 / step, 2 * size / (n + 1)))
                 least, stale = (smooth, 0) if smooth < least or step <= patient_until else (least, stale + 1)
-                stalled = self.max_no_improvement is not None and stale >= max(1, self.max_no_improvement)
-                if stalled or 0 < tolerance >= shift:
+                stalled = (settled and centers is learnt) or stale >= max(1, self.max_no_improvement or 0)
+                if (stalled and self.max_no_improvement is not None) or 0 < tolerance >= shift:
                     break
         self.n_steps_, self.n_iter_ = step, math.ceil(step * size / n)
         return centers
 
     def _keep(self, problem: Problem, centers: Centers, dtype: Any) -> None:
-        to_host = problem.rows.backend.to_host
+        rows, to_host = problem.rows, problem.rows.backend.to_host
         means: HostArray = to_host(centers.values)
         rounded = means.astype(dtype)
         if self.compute_labels:
-            rows, final = (
-                problem.rows,
-                problem.rows.backend.kmeans.prepare(rounded.astype(np.float64), problem.unit),
-            )
+            final = rows.backend.kmeans.prepare(rounded.astype(np.float64), problem.unit)
             cost, labels = rows.run(steps.label_and_cost, operator.add, (final, rows.naming))
             self.labels_ = rows.collect(steps.kept_labels, None, labels)
             self.inertia_ = cost * problem.unit * problem.unit

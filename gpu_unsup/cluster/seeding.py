@@ -10,9 +10,10 @@ import scipy.sparse
 from gpu_unsup._backends.dispatch import CPU, move
 from gpu_unsup._backends.protocol import Array, Block, HostArray
 from gpu_unsup._backends.protocol.kmeans import Centers
-from gpu_unsup._data.local import ResidentRows
 from gpu_unsup.cluster import steps
-from gpu_unsup.cluster.lloyd import Problem, as_centers, lloyd
+from gpu_unsup.cluster.lloyd import Problem, as_centers
+from gpu_unsup.cluster.subspace import Subspace, subspace
+from gpu_unsup.cluster.trials import is_small, sketches, trial
 
 # k-means++ runs on all rows up to twice this many, or this many for each centre; beyond, on a sample.
 _SEED_ROWS, _SEED_ROWS_PER_CENTER = 4096, 16
@@ -38,9 +39,8 @@ def _by_chance(block: Block, draws: HostArray, chance: Array) -> tuple[Array, Ho
     backend, xp = block.backend, block.backend.xp
     running = xp.cumsum(xp.ceil(chance * 2.0**_CHANCE_BITS).astype(np.int64))
     targets = backend.asarray((draws * (int(running[-1]) - 1)).astype(np.int64))
-    picks, counts = np.unique(
-        backend.to_host(xp.searchsorted(running, targets, side="right")), return_counts=True
-    )
+    landed = backend.to_host(xp.searchsorted(running, targets, side="right"))
+    picks, counts = np.unique(landed, return_counts=True)
     return backend.asarray(picks), counts
 
 
@@ -60,9 +60,8 @@ def _draw(
         if measured is not None:
             chance += measured[1] * per_cost
         picks, counts = _by_chance(block, draws, chance)
-        weight = counts * backend.to_host(
-            (1 if block.weight is None else block.weight[picks]) / chance[picks]
-        )
+        own = 1 if block.weight is None else block.weight[picks]
+        weight = counts * backend.to_host(own / chance[picks])
     aside = {name: backend.to_host(block.aside[name][picks]) for name in block.aside.keys() & {"factor"}}
     return [(backend.to_host(block.X[picks]), aside | {"weight": weight})], None
 
@@ -85,44 +84,42 @@ def sample(problem: Problem, size: int, rng: np.random.Generator, around: HostAr
     counts = rng.multinomial(size, shares / shares.sum())
     draws = {int(start): np.sort(rng.random(count)) for start, count in zip(starts, counts, strict=True)}
     pieces, _ = rows.run(_draw, operator.add, (draws, per_weight, per_cost), measured)
-    X = (scipy.sparse.vstack if rows.sparse else np.concatenate)([piece[0] for piece in pieces])
+    join = scipy.sparse.vstack if rows.sparse else np.concatenate
+    X = pieces[0][0] if len(pieces) == 1 else join([piece[0] for piece in pieces])
     aside = {name: np.concatenate([piece[1][name] for piece in pieces]) for name in pieces[0][1]}
     aside["weight"] /= size
-    resident = ResidentRows(rows.backend.asarray(X), rows.backend, CPU, rows.name, None)
-    return Problem(resident.beside(**aside), problem.unit)
-
-
-def whole(problem: Problem) -> Problem:
-    """Return all of a problem's rows, resident."""
-    rows = problem.rows
-    if isinstance(rows, ResidentRows):
-        return problem
-    block = rows.resident("Seeding")
-    return Problem(ResidentRows(block.X, rows.backend, CPU, *rows.naming).beside(**block.aside), problem.unit)
+    return problem.on(Block(rows.backend, rows.backend.asarray(X), 0, aside))
 
 
 def _greedy(problem: Problem, k: int, rng: np.random.Generator) -> HostArray:
     rows = problem.rows
     draws = rng.random((k, 2 + int(math.log(k))))
-    return as_centers(
-        problem, rows.take(rows.backend.kmeans.seed(rows.resident("Seeding"), draws, problem.unit))
-    )
+    picks = problem.sketch.seed(draws) if sketches(problem, k) else None
+    if picks is None:
+        picks = rows.backend.kmeans.seed(rows.resident("Seeding"), draws, problem.unit)
+    return as_centers(problem, rows.take(picks))
+
+
+def _settled(space: Subspace, k: int, rng: np.random.Generator) -> HostArray:
+    """Seed a sample or a subspace. Iterations there cost little, and each saves about one on the rows."""
+    found = trial(space.problem, _greedy(space.problem, k, rng), _SAMPLE_ITERATIONS)
+    return space.restore(found.largest_first)
 
 
 def plus_plus(problem: Problem, k: int, rng: np.random.Generator) -> HostArray:
     """Choose a start by greedy k-means++. Large data takes the same few passes, whatever k is."""
     size = max(_SEED_ROWS, _SEED_ROWS_PER_CENTER * k)
-    if problem.rows.n_rows <= 2 * size:
+    if problem.rows.n_rows <= 2 * size or is_small(problem, k):
         problem.rows.require_finite()
-        return _greedy(whole(problem), k, rng)
+        space = subspace(problem.whole, k)
+        return _greedy(problem.whole, k, rng) if space.axes is None else _settled(space, k, rng)
     rough = sample(problem, size // 4, rng)
     try:
         rough.rows.require_finite()
     except ValueError:
         steps.refuse_values(problem.rows)
     few = sample(problem, size, rng, around=_greedy(rough, k, rng))
-    # Iterations on the sample cost next to nothing, and each saves about one on all rows.
-    return lloyd(few, _greedy(few, k, rng), _SAMPLE_ITERATIONS, 0.0).values
+    return _settled(subspace(few, k), k, rng)
 
 
 def random_rows(problem: Problem, k: int, rng: np.random.Generator) -> HostArray:

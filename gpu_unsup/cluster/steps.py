@@ -5,6 +5,7 @@ from typing import Any, NoReturn
 
 import numpy as np
 
+from gpu_unsup._backends.dispatch import CPU
 from gpu_unsup._backends.protocol import Array, Block, HostArray
 from gpu_unsup._backends.protocol.kmeans import Centers
 from gpu_unsup._data.rows import Rows, require_finite
@@ -12,12 +13,17 @@ from gpu_unsup._data.rows import Rows, require_finite
 _UNIT_ROWS = 31
 
 
-def unit_of(values: HostArray) -> float:
-    """Return a power of two near the size of a typical row, in which squares neither overflow nor vanish."""
-    sizes = np.abs(values[:: -(-len(values) // _UNIT_ROWS)], dtype=np.float64).max(axis=1)
-    sizes = np.sort(sizes[(sizes > 0) & (sizes < np.inf)])
-    exponent = math.frexp(sizes[len(sizes) // 2])[1] if len(sizes) else 0
-    return math.ldexp(1.0, max(-1000, min(1000, exponent)))
+def _step(n_rows: int) -> int:
+    return -(-n_rows // _UNIT_ROWS)
+
+
+def unit_of(values: HostArray) -> float | None:
+    """Return a power of two near the size of a typical row, in which squares neither overflow nor vanish.
+
+    A few evenly spaced rows are read. If those are all zeros, there is no answer.
+    """
+    size = CPU.kmeans.typical_size(values, _step(len(values)))
+    return math.ldexp(1.0, max(-1000, min(1000, math.frexp(size)[1]))) if size else None
 
 
 def _magnitude(block: Block, _: None) -> float:
@@ -26,9 +32,9 @@ def _magnitude(block: Block, _: None) -> float:
 
 
 def unit_of_rows(rows: Rows) -> float:
-    """Return the unit of a few evenly spaced rows or, if those are all zeros, of the greatest value."""
-    some = rows.take(np.arange(0, rows.n_rows, -(-rows.n_rows // _UNIT_ROWS)))
-    return unit_of(some if some.any() else np.full((1, 1), rows.reduce(_magnitude, max, None)))
+    """Return the rows' unit or, failing that, their greatest value's."""
+    some = rows.X if type(rows.X) is np.ndarray else rows.take(np.arange(0, rows.n_rows, _step(rows.n_rows)))
+    return unit_of(some) or unit_of(np.full((1, 1), rows.reduce(_magnitude, max, None))) or 1.0
 
 
 def refuse_values(rows: Rows) -> NoReturn:

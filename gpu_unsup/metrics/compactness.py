@@ -1,5 +1,6 @@
 """How tightly clusters hold their rows: inertia and distortion."""
 
+import math
 import operator
 from typing import Any, NamedTuple
 
@@ -24,12 +25,12 @@ class Spread(NamedTuple):
 
     @property
     def inertia(self) -> float:
-        return float(self.squares.sum()) * self.unit * self.unit
+        return float(sum(self.squares.tolist())) * self.unit * self.unit
 
     @property
     def distortion(self) -> float:
-        occupied = self.sizes > 0
-        return float((self.squares[occupied] / self.sizes[occupied]).sum()) * self.unit * self.unit
+        pairs = zip(self.squares.tolist(), self.sizes.tolist(), strict=True)
+        return float(sum(square / size for square, size in pairs if size)) * self.unit * self.unit
 
 
 def _sums(block: Block, centers: Centers) -> Sums:
@@ -37,14 +38,7 @@ def _sums(block: Block, centers: Centers) -> Sums:
 
 
 def _totals(block: Block, centers: Centers) -> HostArray:
-    ops, xp, labels = block.backend.kmeans, block.backend.xp, block.aside["labels"]
-    squares = ops.assigned_distances(block, labels, centers)
-    if not float(squares.max()) < np.inf:
-        return np.full((3, len(centers.values)), np.nan)
-    terms = xp.ones_like(squares), squares, xp.sqrt(squares)
-    return np.array(
-        [ops.label_totals(labels, steps.weighted(block, term), len(centers.values)) for term in terms]
-    )
+    return block.backend.kmeans.spreads(block, block.aside["labels"], centers)
 
 
 def cluster_spread(rows: Rows, codes: Any, k: int, centers: HostArray | None = None) -> Spread:
@@ -54,10 +48,10 @@ def cluster_spread(rows: Rows, codes: Any, k: int, centers: HostArray | None = N
     packed = ops.prepare(np.zeros((k, rows.n_columns)) if centers is None else centers, unit)
     if centers is None:
         packed, _ = ops.update(packed, rows.reduce(_sums, ops.merge, packed), spherical=False)
-    sizes, squares, distances = rows.reduce(_totals, operator.add, packed)
-    if not np.isfinite(squares).all():
+    totals = rows.reduce(_totals, operator.add, packed)
+    if not math.isfinite(sum(totals[1].tolist())):
         steps.refuse_values(rows)
-    return Spread(rows.backend.to_host(packed.values), sizes, squares, distances, unit)
+    return Spread(rows.backend.to_host(packed.values), totals[0], totals[1], totals[2], unit)
 
 
 def _spread(X: Any, labels: Any, centers: Any, sample_weight: Any, device: str) -> Spread:

@@ -10,7 +10,7 @@ from gpu_unsup import KMeans
 from gpu_unsup._backends.protocol import Block
 from gpu_unsup._data.intake import open_rows
 from gpu_unsup._data.local import LocalRows
-from gpu_unsup.cluster import seeding
+from gpu_unsup.cluster import seeding, trials
 from gpu_unsup.cluster.lloyd import Problem
 from tests.cluster.kmeans_reference import assert_consistent, assert_same_partition, blobs, squares
 from tests.extras import rdatasets
@@ -18,9 +18,9 @@ from tests.extras import rdatasets
 
 def greedy_reference(X, weight, draws):
     chosen, closest = [], np.full(len(X), np.inf)
-    for step, trials in enumerate(draws):
+    for step, tries in enumerate(draws):
         running = np.cumsum(weight * closest if step else weight)
-        picks = np.searchsorted(running, (trials if step else trials[:1]) * running[-1], side="right")
+        picks = np.searchsorted(running, (tries if step else tries[:1]) * running[-1], side="right")
         after = np.minimum(squares(X[picks], X), closest)
         best = (after @ weight).argmin()
         chosen.append(picks[best])
@@ -51,6 +51,7 @@ def test_seeding_takes_the_same_few_passes_at_any_k(monkeypatch):
 
 def test_sampled_seeding_finds_a_tiny_far_group(device, emulated, monkeypatch):
     monkeypatch.setattr(seeding, "_SEED_ROWS", 128 if emulated else seeding._SEED_ROWS)
+    monkeypatch.setattr(trials, "_FEW_ROWS", 0)
     truth = np.r_[np.arange(3000 if emulated else 300_000) % 2, 2, 2]
     X = truth[:, None] + 1e-4 * np.random.default_rng(0).normal(size=(len(truth), 2))
     assert_same_partition(KMeans(3, refine=False, random_state=0, device=device).fit_predict(X), truth)

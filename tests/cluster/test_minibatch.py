@@ -64,3 +64,13 @@ def test_both_backends_draw_the_same_batches(cuda):
     host, card = (MiniBatchKMeans(5, batch_size=128, random_state=0, device=d).fit(X) for d in ("cpu", cuda))
     assert card.n_steps_ == host.n_steps_
     assert_allclose(card.cluster_centers_, host.cluster_centers_, rtol=1e-6)
+
+
+@pytest.mark.parametrize("compute_labels", [True, False])
+@pytest.mark.parametrize("init", ["k-means++", "random", [[0.0, 0.0], [1.0, 1.0]]])
+@pytest.mark.parametrize("n", [500, 40_000])
+def test_a_bad_value_is_named_by_its_own_row_whether_or_not_a_batch_meets_it(n, init, compute_labels):
+    X = np.random.default_rng(0).normal(size=(n, 2))
+    X[n - 7, 1] = np.nan
+    with pytest.raises(ValueError, match=f"NaN at row {n - 7}, column 1"):
+        MiniBatchKMeans(2, init=init, batch_size=64, compute_labels=compute_labels, random_state=0).fit(X)

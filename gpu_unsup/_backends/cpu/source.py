@@ -18,7 +18,8 @@ from gpu_unsup._backends.protocol import HostArray
 Source = tuple[int, int, int, int, int]
 """The address, row stride and column stride in bytes, the kind of value, and the number of columns."""
 
-_KINDS = ("f4", "f8", "f2", "u1", "i1", "u2", "i2", "u4", "i4", "u8", "i8")
+_CODES = ("f4", "f8", "f2", "u1", "i1", "u2", "i2", "u4", "i4", "u8", "i8")
+_KINDS = {np.dtype(code): kind for kind, code in enumerate(_CODES)} | {np.dtype(bool): _CODES.index("u1")}
 _SINGLES, _DOUBLES = -1, -2
 # Longer rows are left to the hardware's prefetcher, once it has seen them start.
 _PREFETCH_BYTES = 512
@@ -26,10 +27,10 @@ _PREFETCH_BYTES = 512
 
 def describe(X: HostArray) -> Source:
     """Describe a 2-D array. The caller keeps it alive while kernels use the description."""
-    kind = _KINDS.index("u1" if X.dtype.kind == "b" else X.dtype.str[1:])
-    if kind < 2 and (X.strides[1] == X.itemsize or X.shape[1] == 1):
+    kind, (row_stride, column_stride), d = _KINDS[X.dtype], X.strides, X.shape[1]
+    if kind < 2 and (column_stride == X.itemsize or d == 1):
         kind = (_SINGLES, _DOUBLES)[kind]
-    return X.ctypes.data, X.strides[0], X.strides[1], kind, X.shape[1]
+    return X.ctypes.data, row_stride, column_stride, kind, d
 
 
 @simd.primitive

@@ -87,6 +87,12 @@ class KMeansOps(Protocol):
     def assigned_distances(self, block: Block, labels: Array, centers: Centers) -> Array:
         """Return each row's float64 squared distance to the centre that ``labels`` gives it."""
 
+    def spreads(self, block: Block, labels: Array, centers: Centers) -> HostArray:
+        """Sum by label the weights, and the weighted squared and plain distances to the centres: 3 x k.
+
+        A row whose squared distance is not finite makes the second sum so, even at weight 0.
+        """
+
     def runner_up_distances(self, block: Block, labels: Array, centers: Centers) -> Array:
         """Return each row's float64 squared distance to the nearest centre other than its own."""
 
@@ -106,10 +112,42 @@ class KMeansOps(Protocol):
         """
 
 
-class HostKMeansOps(KMeansOps, Protocol):
-    """The CPU's operations, with one that is serial by nature and serves every backend."""
+class Sketched(NamedTuple):
+    """The end of a run on a sketch. Costs are in the unit."""
 
-    def hartigan(
-        self, X: HostArray, weight: HostArray, labels: HostArray, values: HostArray, unit: float
-    ) -> HostArray:
-        """Move single rows between clusters while that lowers the inertia, and return the centres."""
+    values: HostArray
+    sizes: HostArray
+    cost: float
+    n_moves: int
+    """How many times the centres were moved."""
+    utilities: HostArray
+    """What the cost would grow by without each centre, if nothing else moved."""
+
+
+class Sketch(Protocol):
+    """A small, rounded copy of some rows. It answers None where rounding may have blurred the answer."""
+
+    def seed(self, draws: HostArray) -> HostArray | None:
+        """Choose rows as ``KMeansOps.seed`` does."""
+
+    def lloyd(self, start: HostArray, max_iter: int, tolerance: float) -> Sketched | None:
+        """Run Lloyd's algorithm, leaving empty centres be."""
+
+
+class HostKMeansOps(KMeansOps, Protocol):
+    """The CPU's operations, with some on few rows that serve every backend."""
+
+    def typical_size(self, values: HostArray, step: int) -> float:
+        """Return the median, over every ``step``-th row, of its greatest absolute value.
+
+        Rows for which that is 0 or infinite are left out, and if none remain the result is 0.
+        """
+
+    def sketch(self, block: Block, unit: float) -> Sketch:
+        """Copy a dense block."""
+
+    def hartigan(self, block: Block, values: HostArray, unit: float) -> HostArray | None:
+        """Give each row to its nearest centre, and move single rows while that lowers the inertia.
+
+        Return the new centres, or None if no row moved. The block is dense, with no factors.
+        """

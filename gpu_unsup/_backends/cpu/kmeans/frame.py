@@ -6,7 +6,7 @@ from typing import Any
 import numpy as np
 
 from gpu_unsup._backends.cpu import simd
-from gpu_unsup._backends.cpu.jit import kernel
+from gpu_unsup._backends.cpu.jit import inline, kernel
 from gpu_unsup._backends.cpu.kmeans.points import padded
 from gpu_unsup._backends.cpu.kmeans.screen import Screen, error_rate
 from gpu_unsup._backends.cpu.simd import LANES
@@ -15,6 +15,8 @@ from gpu_unsup._backends.protocol import HostArray
 
 # The median of this many centres is near enough to their middle, and ignores outliers.
 _MIDDLE_OF = 15
+# An origin this many radii away widens the bounds about a hundredfold.
+_LEFT = 10
 
 
 def screen_for(values: HostArray, unit: float, grouped: bool) -> Screen:
@@ -22,11 +24,7 @@ def screen_for(values: HostArray, unit: float, grouped: bool) -> Screen:
 
     Only ``grouped`` bounds need neighbours in neighbouring slots.
     """
-    k, d = values.shape
-    some = values[:: -(-k // _MIDDLE_OF)]
-    shift = np.zeros(padded(d))
-    shift[:d] = np.sort(some, axis=0)[len(some) // 2]
-    radius = np.sort(np.abs(some / 2 - shift[:d] / 2).max(axis=1))[len(some) // 2] or unit
+    (k, d), (shift, radius) = values.shape, _middle(values, unit)
     scale = math.ldexp(1.0, min(1000, -math.frexp(radius)[1]))
     order = np.arange(padded(k), dtype=np.int32)
     order[k:] = 0
@@ -41,6 +39,51 @@ def screen_for(values: HostArray, unit: float, grouped: bool) -> Screen:
     memory = aligned(size + ((d + 1) // 2 * LANES if 2 * k <= LANES else 0), np.float32)
     panels = memory[:size].reshape(-1, d, LANES), memory[size:].reshape(-1, LANES)
     return Screen(shift, scale, error_rate(d), order, slot, *panels, np.empty((2, padded(k)), np.float32))
+
+
+def has_been_left(screen: Screen, values: HostArray, unit: float) -> bool:
+    """Tell whether the centres are now so far from the screen's origin that it blurs them."""
+    shift, radius = _middle(values, unit)
+    return bool(np.abs(shift / 2 - screen.shift / 2).max() > _LEFT * radius)
+
+
+def _middle(values: HostArray, unit: float) -> tuple[HostArray, float]:
+    """Return a padded point amid the centres, and half a typical centre's greatest offset from it."""
+    shift, scratch = np.empty(padded(values.shape[1])), np.empty((_MIDDLE_OF, LANES))
+    return shift, _find_middle(values, -(-len(values) // _MIDDLE_OF), scratch, shift) or unit
+
+
+@inline
+def _median(scratch: Any, count: int) -> Any:
+    """Sort each lane of the first rows, and return their middle."""
+    width = scratch.shape[1]
+    for done in range(1, count):
+        carried = simd.load(scratch, done * width, LANES)
+        for row in range(done):
+            other = simd.load(scratch, row * width, LANES)
+            simd.store(scratch, row * width, simd.minimum(other, carried))
+            carried = simd.maximum(other, carried)
+        simd.store(scratch, done * width, carried)
+    return simd.load(scratch, count // 2 * width, LANES)
+
+
+@kernel
+def _find_middle(values: Any, step: int, scratch: Any, shift: Any) -> Any:
+    (k, d), width = values.shape, scratch.shape[1]
+    count = -(-k // step)
+    for column in range(0, d, LANES):
+        for row in range(count):
+            simd.store(
+                scratch, row * width, simd.load_some(values, row * step * d + column, d - column, LANES)
+            )
+        simd.store(shift, column, _median(scratch, count))
+    for row in range(count):
+        reach = simd.splat(0.0, LANES)
+        for column in range(0, d, LANES):
+            c = simd.load_some(values, row * step * d + column, d - column, LANES)
+            reach = simd.maximum(simd.absolute(c * 0.5 - simd.load(shift, column, LANES) * 0.5), reach)
+        simd.store(scratch, row * width, simd.splat(-simd.least(reach * -1), LANES))
+    return _median(scratch, count)[0]
 
 
 @kernel

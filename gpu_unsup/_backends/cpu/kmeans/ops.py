@@ -9,13 +9,15 @@ from gpu_unsup._backends.cpu.kmeans import hamerly, sparse, yinyang
 from gpu_unsup._backends.cpu.kmeans import points as exact
 from gpu_unsup._backends.cpu.kmeans import sums as summing
 from gpu_unsup._backends.cpu.kmeans.batch import Plan, scratch_for
-from gpu_unsup._backends.cpu.kmeans.frame import screen_for
+from gpu_unsup._backends.cpu.kmeans.frame import has_been_left, screen_for
 from gpu_unsup._backends.cpu.kmeans.hartigan import hartigan as hartigan
-from gpu_unsup._backends.cpu.kmeans.points import padded, points_of
+from gpu_unsup._backends.cpu.kmeans.points import padded, points_aside, points_of
 from gpu_unsup._backends.cpu.kmeans.screen import Screen, pack_centers
 from gpu_unsup._backends.cpu.kmeans.seed import seed as seed
+from gpu_unsup._backends.cpu.kmeans.sketch import Sketch
 from gpu_unsup._backends.cpu.pool import n_threads, run_spans, run_tasks, worth_sharing
 from gpu_unsup._backends.cpu.simd import DOUBLE_LANES, LANES
+from gpu_unsup._backends.cpu.source import describe
 from gpu_unsup._backends.cpu.tile import ROWS, pack
 from gpu_unsup._backends.protocol import Block, HostArray
 from gpu_unsup._backends.protocol.kmeans import Movement
@@ -28,12 +30,16 @@ _MIN_GROUPS = 4
 _BATCH, _BATCH_VALUES = 2048, 1 << 20
 # Sums are kept for up to this many runs of moves, of this many bytes in all. Beyond, threads split clusters.
 _MAX_PARTS, _PARTS_BYTES, _MIN_PART_MOVES = 16, 1 << 20, 1 << 12
+# Spreads are summed over fixed runs of rows, whose distances stay in cache.
+_SPREAD_ROWS = 1 << 13
 
 _NOTHING = np.empty(0, np.float32)
+_NO_MOVES = np.empty(0, np.int64), np.empty(0, np.int32)
+
+sketch = Sketch
 
 
-@dataclass(frozen=True)
-class Centers:
+class Centers(NamedTuple):
     values: HostArray
     sizes: HostArray
     unit: float
@@ -42,8 +48,7 @@ class Centers:
     totals: HostArray | None
 
 
-@dataclass(frozen=True)
-class Sums:
+class Sums(NamedTuple):
     parts: HostArray
     changed: int
     invalid: int
@@ -99,24 +104,31 @@ def _new_state(X: HostArray, centers: Centers, grouped: bool, bounded: bool) -> 
     return State(len(X), plan, screen, np.zeros(length, np.int32), np.zeros(length * per_row, np.float32))
 
 
+def _outrun(screen: Screen, centers: Centers) -> bool:
+    """Tell whether the centres have left the screen behind, as after a start far from the rows."""
+    farthest = centers.moved[centers.moved.argmax()] * centers.unit * screen.scale
+    return bool(farthest > 1) and has_been_left(screen, centers.values, centers.unit)
+
+
 def _assign(block: Block, state: State, centers: Centers, fresh: bool) -> tuple[Moves, int]:
     """Update the labels. Return the moves of a state that is not ``fresh``, and the count of bad rows."""
     (k, d), plan, points = centers.values.shape, state.plan, points_of(block)
     method = yinyang if plan.n_groups > 1 else hamerly
+    if not fresh and _outrun(state.screen, centers):
+        # Bounds of zero hold in any frame.
+        state.screen, state.bounds[:] = screen_for(centers.values, centers.unit, plan.n_groups > 1), 0
     screen, drift = state.screen, _NOTHING
     pack_centers(centers.values, screen)
     found: dict[int, tuple[Moves, int]] = {}
     if not fresh:
         drift = np.zeros(max(LANES, k + plan.n_groups - (method is hamerly)), np.float32)
         method.drifts(centers.moved, centers.unit * screen.scale, screen.slot, plan, drift)
+    model = centers.values, 1 / centers.unit, screen, drift, plan
 
     def task(start: int, stop: int) -> None:
         moves = np.empty((2, 0 if fresh else stop - start + LANES), np.int32)
-        model, memory = (
-            (centers.values, 1 / centers.unit, screen, drift, plan),
-            (state.padded_labels, state.bounds),
-        )
-        count, invalid = method.assign(points, start, stop, *model, *memory, scratch_for(plan, d), moves)
+        memory = state.padded_labels, state.bounds, scratch_for(plan, d), moves
+        count, invalid = method.assign(points, start, stop, *model, *memory)
         found[start] = Moves(np.add(moves[0, :count], start, dtype=np.int64), moves[1, :count]), invalid
 
     run_spans(task, state.n_rows, (2 if fresh else 0.6) * (padded(k) + 64) * (d + 8), plan.batch)
@@ -129,23 +141,23 @@ def _assign(block: Block, state: State, centers: Centers, fresh: bool) -> tuple[
 def _sum(block: Block, labels: HostArray, centers: Centers, moves: Moves | None) -> Sums:
     """Sum the moves, or with none given, all rows."""
     (k, d), count = centers.values.shape, len(labels if moves is None else moves.rows)
-    moves = moves or Moves(np.empty(0, np.int64), labels[:0])
-    points: Any = sparse.csr_of(block) if block.sparse else points_of(block)
-    add_moves, values = (
-        (sparse.add_moves, 30 * block.X.nnz / len(labels)) if block.sparse else (summing.add_moves, d)
-    )
-    part_bytes = 16 * k * (padded(d) + DOUBLE_LANES)
+    points: Any
+    add_moves: Any
+    if block.sparse:
+        points, add_moves, row_values = sparse.csr_of(block), sparse.add_moves, 30 * block.X.nnz / len(labels)
+    else:
+        points, add_moves, row_values = points_of(block), summing.add_moves, d
+    part_bytes, listed = 16 * k * (padded(d) + DOUBLE_LANES), moves or _NO_MOVES
     n_parts = max(1, min(_MAX_PARTS, _PARTS_BYTES // part_bytes, count // _MIN_PART_MOVES))
-    parts, entered, work = summing.no_sums(k, d, n_parts), [], 60 * count * (values + 8)
+    parts, entered, work = summing.no_sums(k, d, n_parts), [], 60 * count * (row_values + 8)
     n_ranges = min(k, -(-n_threads() // n_parts)) if worth_sharing(work) else 1
 
     def task(at: int) -> None:
         part, own = divmod(at, n_ranges)
         span = count * part // n_parts, count * (part + 1) // n_parts
         clusters = k * own // n_ranges, k * (own + 1) // n_ranges
-        entered.append(
-            add_moves(points, *span, *moves, labels, *clusters, 1 / centers.unit, np.empty(d), parts[part])
-        )
+        memory = np.empty(d), parts[part]
+        entered.append(add_moves(points, *span, *listed, labels, *clusters, 1 / centers.unit, *memory))
 
     run_tasks(task, n_parts * n_ranges, work)
     if n_parts > 1:
@@ -197,9 +209,8 @@ def update(centers: Any, sums: Sums, spherical: bool) -> tuple[Centers, Movement
 
     run_spans(task, k, 400 * d)
     shift, empty = summing.movement(moved, sizes)
-    return Centers(values, sizes, centers.unit, moved, totals), Movement(
-        sums.changed, shift, empty, sums.invalid
-    )
+    movement = Movement(sums.changed, shift, empty, sums.invalid)
+    return Centers(values, sizes, centers.unit, moved, totals), movement
 
 
 def replace(centers: Any, values: HostArray) -> Centers:
@@ -222,10 +233,31 @@ def assigned_distances(block: Block, labels: HostArray, centers: Any) -> HostArr
     (n, d), points = block.X.shape, points_of(block)
     out = np.empty(n)
     model = labels, centers.values, 1 / centers.unit
-    run_spans(
-        lambda start, stop: exact.assigned(points, start, stop, *model, np.empty(d), out), n, 40 * (d + 8)
-    )
+    run_spans(lambda a, b: exact.assigned(points, a, b, *model, np.empty(d), out[a:b]), n, 40 * (d + 8))
     return out
+
+
+def spreads(block: Block, labels: HostArray, centers: Any) -> HostArray:
+    (n, d), k = block.X.shape, len(centers.values)
+    if block.sparse:
+        totals, squares = np.zeros((3, k)), assigned_distances(block, labels, centers)
+        exact.add_spreads(squares, labels, points_aside(block)[1], 0, n, totals)
+        return totals
+    points, height = points_of(block), max(_SPREAD_ROWS, 16 * k)
+    parts = np.zeros((-(-n // height), 3, k))
+
+    def task(at: int) -> None:
+        start, stop, squares = at * height, min(n, (at + 1) * height), np.empty(min(n, height))
+        exact.assigned(points, start, stop, labels, centers.values, 1 / centers.unit, np.empty(d), squares)
+        exact.add_spreads(squares, labels, points.weight, start, stop, parts[at])
+
+    run_tasks(task, len(parts), 40 * n * (d + 8))
+    return np.asarray(parts[0] if len(parts) == 1 else parts.sum(axis=0))
+
+
+def typical_size(values: HostArray, step: int) -> float:
+    n, d = values.shape
+    return float(exact.typical_size(describe(values), n, step, np.empty(d), np.empty(n // step + 1)))
 
 
 def _sparse_runner_up(block: Block, labels: HostArray, centers: Centers) -> HostArray:

@@ -25,7 +25,7 @@ class Points(NamedTuple):
 
 
 def points_aside(block: Block) -> tuple[int, int]:
-    factor, weight = block.aside.get("factor"), block.weight
+    factor, weight = block.aside.get("factor"), block.aside.get("weight")
     return 0 if factor is None else factor.ctypes.data, 0 if weight is None else weight.ctypes.data
 
 
@@ -58,13 +58,40 @@ def squared_distance(handle: Any, factor: float, d: int, values: Any, center: in
 def assigned(
     points: Points, start: int, stop: int, labels: Any, values: Any, per_unit: float, spare: Any, out: Any
 ) -> None:
+    """Write the squared distances of rows ``start`` to ``stop`` to their centres, from the top of ``out``."""
     source, own, result = points.source, simd.raw(labels), simd.raw(out)
     for row in range(start, stop):
         prefetch_row(source, row + LOOK_AHEAD)
-        handle = locate(source, row, spare)
-        result[row] = squared_distance(
-            handle, entry(points.factor, row), source[4], values, own[row], per_unit
-        )
+        handle, factor = locate(source, row, spare), entry(points.factor, row)
+        result[row - start] = squared_distance(handle, factor, source[4], values, own[row], per_unit)
+
+
+@kernel
+def add_spreads(squares: Any, labels: Any, weights: int, start: int, stop: int, totals: Any) -> None:
+    """Add rows' weights, and their weighted squares and roots, to their labels' columns of ``totals``."""
+    k, own, flat = totals.shape[1], simd.raw(labels), simd.raw(totals)
+    for row in range(start, stop):
+        weight, square = entry(weights, row), simd.raw(squares)[row - start]
+        flat[own[row]] += weight
+        flat[k + own[row]] += weight * square
+        flat[2 * k + own[row]] += weight * np.sqrt(square)
+
+
+@kernel
+def typical_size(source: Source, n: int, step: int, spare: Any, sizes: Any) -> Any:
+    d, count = source[4], 0
+    for row in range(0, n, step):
+        handle, most = locate(source, row, spare), simd.splat(0.0, LANES)
+        for column in range(0, d, LANES):
+            most = simd.maximum(simd.absolute(fetch(handle, column, d)), most)
+        size, at = -simd.least(most * -1), count
+        if 0 < size < np.inf:
+            while at and sizes[at - 1] > size:
+                sizes[at] = sizes[at - 1]
+                at -= 1
+            sizes[at] = size
+            count += 1
+    return sizes[count // 2] if count else 0.0
 
 
 @kernel

@@ -1,6 +1,6 @@
 """Greedy k-means++ (Arthur and Vassilvitskii), with all of a step's trials in one pass over the rows.
 
-Rows lie across the lanes of a float64 panel. Totals are kept for fixed chunks of rows, which makes them
+Rows lie across the lanes of a panel. Totals are kept for fixed chunks of rows, which makes them
 repeatable and lets a draw find its row without a running sum over all of them.
 """
 
@@ -12,16 +12,14 @@ import numpy as np
 from gpu_unsup._backends.cpu import simd
 from gpu_unsup._backends.cpu.jit import helper, kernel
 from gpu_unsup._backends.cpu.kmeans import sparse
-from gpu_unsup._backends.cpu.kmeans.points import Points, entry, padded, points_of
+from gpu_unsup._backends.cpu.kmeans.panel import panel_of
+from gpu_unsup._backends.cpu.kmeans.points import padded, points_of
 from gpu_unsup._backends.cpu.pool import run_spans
-from gpu_unsup._backends.cpu.simd import DOUBLE_LANES, LANES
-from gpu_unsup._backends.cpu.source import fetch, locate
+from gpu_unsup._backends.cpu.simd import LANES
 from gpu_unsup._backends.cpu.tile import ROWS, SQUARE, aligned, tile
 from gpu_unsup._backends.protocol import Block, HostArray
 
 _CHUNK = 128
-_TILE = ROWS * DOUBLE_LANES
-
 
 Trials: TypeAlias = Callable[[HostArray, HostArray, HostArray, HostArray], None]
 """Given picked rows and the squared distances so far, writes what those and their totals become with each."""
@@ -40,25 +38,24 @@ def _try(
     after: Any,
     totals: Any,
 ) -> None:
-    n_trials, n = after.shape
-    d = trials.shape[1]
-    for trial in range(len(trials)):
-        pick = picks[min(trial, n_trials - 1)]
+    (n_trials, n), d, lanes = after.shape, trials.shape[1], simd.lanes_of(panel)
+    for trial in range(n_trials):
         for column in range(d):
-            trials[trial, column] = panel[pick // DOUBLE_LANES, column, pick % DOUBLE_LANES]
+            trials[trial, column] = panel[picks[trial] // lanes, column, picks[trial] % lanes]
     for chunk in range(first, last):
         for top in range(0, n_trials, ROWS):
-            sums = simd.splat(0.0, _TILE)
-            for at in range(chunk * _CHUNK, min(n, (chunk + 1) * _CHUNK), DOUBLE_LANES):
-                squares = tile(SQUARE, trials, (simd.iota(ROWS) + top) * d, panel, at * d, 0, d, 1)[0]
-                squares = simd.minimum(squares, simd.cycle(simd.load(closest, at, DOUBLE_LANES), ROWS))
-                sums = simd.fma(squares, simd.cycle(simd.load(weight, at, DOUBLE_LANES), ROWS), sums)
-                simd.store(spill, 0, squares)
-                for r in range(min(ROWS, n_trials - top)):
-                    simd.store(after, (top + r) * n + at, simd.load(spill, r * DOUBLE_LANES, DOUBLE_LANES))
-            simd.store(spill, 0, sums)
-            for r in range(min(ROWS, n_trials - top)):
-                totals[top + r, chunk] = simd.total(simd.load(spill, r * DOUBLE_LANES, DOUBLE_LANES))
+            starts, height = simd.minimum(simd.iota(ROWS) + top, n_trials - 1) * d, min(ROWS, n_trials - top)
+            for at in range(chunk * _CHUNK, min(n, (chunk + 1) * _CHUNK), lanes):
+                simd.store(spill, 0, tile(SQUARE, trials, starts, panel, at * d, 0, d, 1)[0])
+                for r in range(height):
+                    squares = simd.minimum(simd.load(spill, r * lanes, lanes), simd.load(closest, at, lanes))
+                    simd.store(after, (top + r) * n + at, squares)
+        for trial in range(n_trials):
+            sums = simd.splat(0.0, LANES)
+            for at in range(chunk * _CHUNK, min(n, (chunk + 1) * _CHUNK), LANES):
+                squares = simd.convert(simd.load(after, trial * n + at, LANES), np.float64)
+                sums = simd.fma(squares, simd.load(weight, at, LANES), sums)
+            totals[trial, chunk] = simd.total(sums)
 
 
 @helper
@@ -98,31 +95,15 @@ def _draw(draws: Any, weight: Any, closest: Any, totals: Any, picks: Any) -> Non
                     break
 
 
-@kernel
-def _pack(points: Points, first: int, last: int, n: int, per_unit: float, spare: Any, panel: Any) -> None:
-    """Fill blocks ``first`` to ``last`` of the panel, with the last row in any lanes left over."""
-    d, flat, row_values = panel.shape[1], simd.raw(panel), simd.raw(spare)
-    for lane in range(first * DOUBLE_LANES, last * DOUBLE_LANES):
-        row = min(lane, n - 1)
-        handle, factor = locate(points.source, row, spare), entry(points.factor, row)
-        for column in range(0, d, LANES):
-            simd.store(spare, column, fetch(handle, column, d) * factor * per_unit)
-        at = lane // DOUBLE_LANES * d * DOUBLE_LANES + lane % DOUBLE_LANES
-        for column in range(d):
-            flat[at + column * DOUBLE_LANES] = row_values[column]
-
-
-def _dense_trials(block: Block, unit: float, weight: HostArray) -> Trials:
-    (n, d), points = block.X.shape, points_of(block)
-    panel = aligned((len(weight) // DOUBLE_LANES, d, DOUBLE_LANES), np.float64, np.empty)
-    run_spans(lambda a, b: _pack(points, a, b, n, 1 / unit, np.empty(padded(d)), panel), len(panel), 1000 * d)
+def panel_trials(panel: HostArray, weight: HostArray) -> Trials:
+    d, itemsize = panel.shape[1], panel.itemsize
 
     def try_rows(picks: HostArray, closest: HostArray, after: HostArray, totals: HostArray) -> None:
         def task(first: int, last: int) -> None:
-            scratch = np.empty((len(picks) + ROWS, d)), np.empty(_TILE)
+            scratch = np.empty((len(picks), d), panel.dtype), np.empty(ROWS * LANES, panel.dtype)
             _try(panel, weight, closest, picks, first, last, *scratch, after, totals)
 
-        run_spans(task, totals.shape[1], _CHUNK * (d + 4) * 8 * max(ROWS, len(picks)))
+        run_spans(task, totals.shape[1], _CHUNK * (d + 4) * itemsize * max(ROWS, len(picks)))
 
     return try_rows
 
@@ -144,21 +125,36 @@ def _sparse_trials(block: Block, unit: float, weight: HostArray) -> Trials:
     return try_rows
 
 
-def seed(block: Block, draws: HostArray, unit: float) -> HostArray:
-    n, (k, n_trials) = block.X.shape[0], draws.shape
-    size = -(-n // DOUBLE_LANES) * DOUBLE_LANES
+def padded_weights(block: Block, size: int) -> HostArray:
     weight = np.zeros(size)
-    weight[:n] = 1 if block.weight is None else block.weight
-    try_rows = (_sparse_trials if block.sparse else _dense_trials)(block, unit, weight)
-    by_weight = np.ones(size), np.add.reduceat(weight, np.arange(0, size, _CHUNK))
+    weight[: block.X.shape[0]] = 1 if block.weight is None else block.weight
+    return weight
+
+
+def choose(try_rows: Trials, weight: HostArray, draws: HostArray, dtype: Any) -> tuple[HostArray, float]:
+    """Return the chosen rows, and the total of the weighted squared distances to them."""
+    size, (k, n_trials) = len(weight), draws.shape
+    by_weight = np.ones(size, dtype), np.add.reduceat(weight, np.arange(0, size, _CHUNK))
     # Steps write to these in turn, so that the last winner's distances need no copy.
-    after, totals = aligned((2, n_trials, size), np.float64), np.empty((2, n_trials, len(by_weight[1])))
+    after, totals = aligned((2, n_trials, size), dtype), np.empty((2, n_trials, len(by_weight[1])))
     chosen, picks = np.empty(k, np.int64), np.zeros(n_trials, np.int64)
-    closest, masses, total = np.full(size, np.inf), by_weight[1], 0.0
+    closest, masses, total = by_weight[0] * np.inf, by_weight[1], 0.0
     for step in range(k):
         count, turn = n_trials if total > 0 else 1, step % 2
-        _draw(draws[step, :count], weight, *((closest, masses) if total > 0 else by_weight), picks)
+        chances = (closest, masses) if total > 0 else by_weight
+        _draw(draws[step, :count], weight, chances[0], chances[1], picks)
         try_rows(picks[:count], closest, after[turn, :count], totals[turn, :count])
         best, total = _best(totals[turn, :count])
         chosen[step], closest, masses = picks[best], after[turn, best], totals[turn, best]
-    return chosen
+    return chosen, total
+
+
+def seed(block: Block, draws: HostArray, unit: float) -> HostArray:
+    n, d = block.X.shape
+    weight = padded_weights(block, padded(n))
+    if block.sparse:
+        try_rows = _sparse_trials(block, unit, weight)
+    else:
+        panel = panel_of(points_of(block), n, len(weight), np.zeros(padded(d)), unit, np.float64)
+        try_rows = panel_trials(panel, weight)
+    return choose(try_rows, weight, draws, np.float64)[0]

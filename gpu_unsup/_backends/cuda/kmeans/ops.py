@@ -152,6 +152,14 @@ class CudaKMeans:
             self.runtime.launch(OWN_DISTANCE, blocks(rows.n * width, 256), 256, *arguments)
         return out
 
+    def spreads(self, block: Block, labels: Array, centers: Any) -> HostArray:
+        xp, squares = self.xp, self.assigned_distances(block, labels, centers)
+        if not float(squares.max()) < np.inf:
+            return np.full((3, centers.k), np.nan)
+        weight = xp.ones_like(squares) if block.weight is None else block.weight
+        terms = weight, weight * squares, weight * xp.sqrt(squares)
+        return np.array([self.label_totals(labels, term, centers.k) for term in terms])
+
     def runner_up_distances(self, block: Block, labels: Array, centers: Any) -> Array:
         out = self.xp.empty(block.X.shape[0])
         for piece in cut(whole(block)):
