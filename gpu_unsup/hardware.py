@@ -33,7 +33,7 @@ def devices() -> dict[str, Device]:
 
 
 def with_device(call: Callable[[], Result]) -> tuple[Result, str]:
-    """Return the result of a call on host input, and the device that ran it. ``device_`` tells only of a fit."""
+    """Return the result of a call on host input, and the device that ran it."""
     token = GPUS_CHOSEN.set(gpus := set[str]())
     try:
         return call(), ", ".join(sorted(gpus)) or CPU.name

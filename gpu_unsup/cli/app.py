@@ -6,7 +6,7 @@ from typing import Annotated, Any
 from typer import Argument, Option, Typer
 
 from gpu_unsup.cli import options as o
-from gpu_unsup.cli.options import Outputs, Recipe, Source, parse_components, parse_ks
+from gpu_unsup.cli.options import Outputs, Recipe, Source, parse_components, parse_ks, parse_text
 
 app = Typer(
     add_completion=False,
@@ -68,7 +68,7 @@ def cluster(
       gpu-unsup cluster flights.csv.gz --scale --pca 0.9 --k 2:10 --method ward \\
           --out labelled.csv --model model.npz --report report.html
     """
-    source = Source(file, columns, exclude, encoding, separator, decimal, header, skip)
+    source = Source(file, columns, exclude, parse_text(encoding, separator, decimal, header, skip))
     recipe = Recipe(scale, parse_components(pca, "--pca"), parse_ks(k), method, metric, seed, device)
     _run("cluster", as_json, source, recipe, Outputs(out, model, report, label_column))
 
@@ -93,7 +93,7 @@ def predict(
     Example:
       gpu-unsup predict model.npz new.csv --out new_labelled.csv
     """
-    source = Source(file, None, None, encoding, separator, decimal, header, skip)
+    source = Source(file, None, None, parse_text(encoding, separator, decimal, header, skip))
     _run("predict", as_json, model, source, device, Outputs(out, label_column=label_column))
 
 
@@ -123,7 +123,7 @@ def pca(
     Example:
       gpu-unsup pca table.parquet --scale --components 5 --out scores.parquet --report report.html
     """
-    source = Source(file, columns, exclude, encoding, separator, decimal, header, skip)
+    source = Source(file, columns, exclude, parse_text(encoding, separator, decimal, header, skip))
     recipe = Recipe(scale, parse_components(components, "--components"), device=device)
     _run("pca", as_json, source, recipe, Outputs(out, model, report))
 
@@ -157,7 +157,7 @@ def silhouette(
     Example:
       gpu-unsup silhouette labelled.csv --labels cluster --scale
     """
-    source = Source(file, columns, exclude, encoding, separator, decimal, header, skip)
+    source = Source(file, columns, exclude, parse_text(encoding, separator, decimal, header, skip))
     recipe = Recipe(scale, parse_components(pca, "--pca"), metric=metric, seed=seed, device=device)
     _run("silhouette", as_json, source, recipe, labels, sample)
 

@@ -1,4 +1,4 @@
-"""A job's files: open the input, refuse bad outputs before any long work, and write them together."""
+"""A job's files: read the input, refuse bad outputs before any long work, and write them together."""
 
 import re
 from collections.abc import Callable, Iterator, Sequence
@@ -6,24 +6,12 @@ from contextlib import ExitStack, contextmanager
 from pathlib import Path
 from typing import IO, Any
 
-from gpu_unsup.cli.options import Outputs, Source, parse_separator
+from gpu_unsup.cli.options import Outputs, Source
 from gpu_unsup.cli.summary import Summary
 from gpu_unsup.cli.terminal import working
 from gpu_unsup.io.atomic import replacing, require_writable
 from gpu_unsup.io.features import Features, read_features
-from gpu_unsup.io.formats import open_table
-from gpu_unsup.io.layout import TextOptions
-from gpu_unsup.io.numbers import MARKS
 from gpu_unsup.io.table import Table
-
-
-def open_source(source: Source) -> Table:
-    if source.decimal not in (None, *MARKS):
-        raise ValueError(f"--decimal must be . or , and not {source.decimal!r}.")
-    separator = parse_separator(source.separator)
-    return open_table(
-        source.path, TextOptions(source.encoding, separator, source.decimal, source.header, source.skip)
-    )
 
 
 def _same_file(first: Path, second: Path) -> bool:

@@ -11,6 +11,7 @@ import gpu_unsup
 from gpu_unsup.cli.options import Recipe
 from gpu_unsup.cli.summary import Summary
 from gpu_unsup.cli.terminal import is_watched, working
+from gpu_unsup.cluster.linkage import METHODS
 from gpu_unsup.io.blocks import held
 from gpu_unsup.io.features import Features
 from gpu_unsup.io.pipeline import TablePipeline, column_scales
@@ -37,14 +38,14 @@ def _clusterer(recipe: Recipe, k: int, verbose: bool) -> Any:
 
 def check_recipe(recipe: Recipe) -> None:
     """Meet a wrong method, metric or device now, and not after reading a large file."""
-    from gpu_unsup.cluster.linkage import METHODS
-
     if recipe.method not in ("kmeans", *METHODS):
         raise ValueError(f"--method must be one of kmeans, {', '.join(METHODS)}, not {recipe.method!r}.")
     tiny = [[0.0, 1.0], [1.0, 0.0]]
-    if recipe.ks and (recipe.device, recipe.metric) != ("auto", "euclidean"):
+    if (recipe.device, recipe.metric) == ("auto", "euclidean"):
+        return
+    if recipe.ks:
         _clusterer(recipe, 1, verbose=False).fit(tiny)
-    elif (recipe.device, recipe.metric) != ("auto", "euclidean"):
+    else:
         gpu_unsup.pairwise_distances(tiny, metric=recipe.metric, device=recipe.device)
 
 
@@ -87,10 +88,15 @@ def describe_pipeline(pipeline: TablePipeline) -> Summary:
         summary["device"] = pca.device_
         summary["pca"] = {
             "components": int(pca.n_components_),
-            "standard_deviations": _plain(np.sqrt(pca.explained_variance_)),
+            "standard_deviations": _plain(_deviations(pca)),
             "variance_shares": _plain(pca.explained_variance_ratio_),
         }
     return summary
+
+
+def _deviations(pca: Any) -> Any:
+    """A PCA's summary has them even where their squares overflow. A TruncatedSVD has no summary."""
+    return np.asarray(pca.summary())[:, 0] if hasattr(pca, "summary") else np.sqrt(pca.explained_variance_)
 
 
 def _plain(values: Any) -> list[Any]:

@@ -1,5 +1,6 @@
 """What each command does: check, read, compute, write, and return a summary."""
 
+import shlex
 from collections.abc import Sequence
 from dataclasses import replace
 from functools import partial
@@ -17,6 +18,7 @@ from gpu_unsup.hardware import with_device
 from gpu_unsup.io.atomic import replacing
 from gpu_unsup.io.binary import NpyTable
 from gpu_unsup.io.features import Features, read_labels
+from gpu_unsup.io.formats import open_table
 from gpu_unsup.io.models import write_model
 from gpu_unsup.io.pipeline import TablePipeline
 from gpu_unsup.io.table import Table, position_name
@@ -34,9 +36,8 @@ def _check_labels_fit(table: Table, outputs: Outputs) -> None:
 
 def _check_scores_fit(table: Table, outputs: Outputs, count: int) -> None:
     if outputs.out:
-        check_output(
-            table, outputs.out, _score_names(count), "Rename it, or write the scores alone to a .npy file."
-        )
+        way_out = "Rename it, or write the scores alone to a .npy file."
+        check_output(table, outputs.out, _score_names(count), way_out)
 
 
 def _finish(
@@ -65,7 +66,7 @@ def _finish(
 
 
 def cluster(source: Source, recipe: Recipe, outputs: Outputs) -> Summary:
-    table = files.open_source(source)
+    table = open_table(source.path, source.text)
     files.check_outputs(outputs, source.path)
     _check_labels_fit(table, outputs)
     fitting.check_recipe(recipe)
@@ -79,18 +80,16 @@ def cluster(source: Source, recipe: Recipe, outputs: Outputs) -> Summary:
 
 
 def pca(source: Source, recipe: Recipe, outputs: Outputs) -> Summary:
-    table = files.open_source(source)
+    table = open_table(source.path, source.text)
     files.check_outputs(outputs, source.path)
-    _check_scores_fit(
-        table, outputs, recipe.components if isinstance(recipe.components, int) else len(table.names)
-    )
+    most = recipe.components if isinstance(recipe.components, int) else len(table.names)
+    _check_scores_fit(table, outputs, most)
     fitting.check_recipe(recipe)
     features = files.read(table, source, {})
     summary = files.describe(table, features)
     fit = fitting.prepare(features, recipe, summary, always_pca=True)
-    return _finish(
-        table, features, fit, recipe, outputs, summary, _score_names(fit.space.shape[1]), fit.space
-    )
+    names = _score_names(fit.space.shape[1])
+    return _finish(table, features, fit, recipe, outputs, summary, names, fit.space)
 
 
 def _load_pipeline(path: Path, device: str) -> TablePipeline:
@@ -101,7 +100,7 @@ def _load_pipeline(path: Path, device: str) -> TablePipeline:
     if isinstance(model, TablePipeline):
         return model
     step = {"clusterer": "clusterer", None: "pca"}.get(model.__sklearn_tags__().estimator_type)
-    if step is None or not hasattr(model, "n_features_in_"):
+    if step is None or not model.__sklearn_is_fitted__():
         raise ValueError(f"{path} holds no fitted clustering or PCA. Use gpu_unsup.load in Python.")
     # The pipeline matches the names, and hands the estimator bare numbers.
     names = vars(model).pop("feature_names_in_", map(position_name, range(model.n_features_in_)))
@@ -121,7 +120,7 @@ def _match_columns(table: Table, pipeline: TablePipeline) -> list[int]:
 
 
 def predict(model: Path, source: Source, device: str, outputs: Outputs) -> Summary:
-    table = files.open_source(source)
+    table = open_table(source.path, source.text)
     files.check_outputs(outputs, source.path, model)
     pipeline = _load_pipeline(model, device)
     if pipeline.clusterer is None:
@@ -146,7 +145,7 @@ def predict(model: Path, source: Source, device: str, outputs: Outputs) -> Summa
 
 
 def silhouette(source: Source, recipe: Recipe, label_column: str, sample: int | None) -> Summary:
-    table = files.open_source(source)
+    table = open_table(source.path, source.text)
     at = table.find(label_column, by_number=True)
     fitting.check_recipe(recipe)
     features = files.read(table, source, {at: "the labels"})
@@ -157,9 +156,8 @@ def silhouette(source: Source, recipe: Recipe, label_column: str, sample: int | 
     if not labelled.all():
         missing = features.missing | {table.names[at]: int((codes < 0).sum())}
         complete = features.complete & (codes >= 0)
-        features = replace(
-            features, X=features.X[np.flatnonzero(labelled)], complete=complete, missing=missing
-        )
+        X = features.X[np.flatnonzero(labelled)]
+        features = replace(features, X=X, complete=complete, missing=missing)
     summary = files.describe(table, features)
     space = fitting.prepare(features, recipe, summary).space
     rows = fitting.sample_rows(len(space), sample, recipe.seed)
@@ -186,8 +184,8 @@ def demo(folder: Path, device: str) -> Summary:
         header = ",".join(["digit", *digits.feature_names])
         np.savetxt(file, np.c_[digits.target, digits.data], "%d", ",", header=header, comments="")
     outputs = Outputs(folder / "labelled.csv", folder / "model.npz", folder / "report.html")
-    summary = cluster(
-        Source(path, exclude=["digit"]), Recipe(components=0.9, ks=range(2, 16), device=device), outputs
-    )
-    summary["notes"].append(f"To do the same: gpu-unsup cluster {path} --exclude digit --pca 0.9 --k 2:15")
+    source, recipe = Source(path, exclude=["digit"]), Recipe(components=0.9, ks=range(2, 16), device=device)
+    summary = cluster(source, recipe, outputs)
+    line = f"gpu-unsup cluster {shlex.quote(str(path))} --exclude digit --pca 0.9 --k 2:15"
+    summary["notes"].append(f"To do the same: {line}")
     return summary

@@ -2,11 +2,13 @@
 
 import re
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Annotated
 
 from typer import Argument, Option
+
+from gpu_unsup.io.table import TextOptions
 
 File = Annotated[Path, Argument(metavar="FILE", help="CSV or TSV (also .gz), Parquet or .npy.")]
 Columns = Annotated[
@@ -49,11 +51,7 @@ class Source:
     path: Path
     columns: Sequence[str] | None = None
     exclude: Sequence[str] | None = None
-    encoding: str = "utf-8"
-    separator: str | None = None
-    decimal: str | None = None
-    header: bool | None = None
-    skip: int | None = None
+    text: TextOptions = field(default_factory=TextOptions)
 
 
 @dataclass(frozen=True)
@@ -105,8 +103,12 @@ def parse_components(text: str | None, option: str) -> float | None:
     raise ValueError(f"{option} must be a count (5) or a share of variance below 1 (0.9), not {text!r}.")
 
 
-def parse_separator(text: str | None) -> str | None:
-    separator = "\t" if text in ("tab", "\\t") else text
+def parse_text(
+    encoding: str, separator: str | None, decimal: str | None, header: bool | None, skip: int | None
+) -> TextOptions:
+    separator = "\t" if separator in ("tab", "\\t") else separator
     if separator is not None and not re.fullmatch(r"[\t !#-/:-@\[-`{-~]", separator):
-        raise ValueError(f"--separator must be one punctuation mark, a space or 'tab', not {text!r}.")
-    return separator
+        raise ValueError(f"--separator must be one punctuation mark, a space or 'tab', not {separator!r}.")
+    if decimal not in (None, ".", ","):
+        raise ValueError(f"--decimal must be . or , and not {decimal!r}.")
+    return TextOptions(encoding, separator, decimal, header, skip)

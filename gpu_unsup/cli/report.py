@@ -30,6 +30,7 @@ _MOST_ACROSS, _MOST_DOWN = 50, 200
 _LEAST_IN_SCREE = 20
 # Text stays text in the images, so the browser's fonts draw every script.
 _STYLE = {"svg.fonttype": "none", "svg.hashsalt": "gpu-unsup"}
+_NO_METADATA = dict.fromkeys(("Date", "Creator", "Format", "Type"))
 
 
 @dataclass
@@ -47,9 +48,7 @@ def _picture(draw: Callable[..., Any], *arguments: Any, **options: Any) -> str:
         warnings.filterwarnings("ignore", "Glyph .* missing|Matplotlib currently does not support")
         figure, svg = Figure((6.4, 4.6), layout="constrained"), io.BytesIO()
         draw(*arguments, ax=figure.subplots(), **options)
-        figure.savefig(
-            svg, format="svg", dpi=150, metadata=dict.fromkeys(("Date", "Creator", "Format", "Type"))
-        )
+        figure.savefig(svg, format="svg", dpi=150, metadata=_NO_METADATA)
     return base64.b64encode(svg.getvalue()).decode()
 
 
@@ -87,10 +86,8 @@ def _components(
 
 def _evidence_for_k(fit: Fit, recipe: Recipe, summary: Summary) -> Section:
     model, k = fit.pipeline.clusterer, summary["clusters"]["k"]
-    section, caption = (
-        Section("Number of clusters", ""),
-        "Each row's silhouette: below 0, it is nearer another cluster",
-    )
+    section = Section("Number of clusters", "")
+    caption = "Each row's silhouette: below 0, it is nearer another cluster"
     if fit.choice is not None:
         section.text = f"Of the values tried, k = {k} has the highest mean silhouette."
         section.pictures["Silhouette by k"] = _picture(plot.elbow, fit.choice, "silhouette")
@@ -159,11 +156,9 @@ def render(features: Features, fit: Fit, recipe: Recipe, summary: Summary) -> st
     if fit.pipeline.pca is not None:
         sections.append(_components(features, fit, recipe, summary, wider, labels))
     source = resources.files("gpu_unsup.cli").joinpath("report.html").read_text(encoding="utf-8")
-    template = jinja2.Environment(
-        autoescape=True, trim_blocks=True, undefined=jinja2.StrictUndefined
-    ).from_string(source)
+    environment = jinja2.Environment(autoescape=True, trim_blocks=True, undefined=jinja2.StrictUndefined)
     subject = "Principal components" if clusterer is None else "Clusters"
-    return template.render(
+    return environment.from_string(source).render(
         title=f"{subject} of {Path(summary['file']).name}",
         facts=facts(summary, _MOST_DOWN),
         notes=summary["notes"],

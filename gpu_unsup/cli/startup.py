@@ -3,7 +3,6 @@
 import atexit
 import gc
 import io
-import os
 import signal
 import sys
 from importlib import import_module
@@ -38,8 +37,6 @@ def prepare_process() -> None:
     signal.signal(signal.SIGTERM, lambda number, _: sys.exit(128 + number))
     if isinstance(sys.stdout, io.TextIOWrapper):
         sys.stdout.reconfigure(errors="backslashreplace")
-    # Arrow's own allocator would keep from NumPy what reading the file has freed.
-    os.environ.setdefault("ARROW_DEFAULT_MEMORY_POOL", "system")
     sys.meta_path.insert(0, _WithoutPandas())
     # Scikit-learn's base classes import this largest part of SciPy, and do not use it.
     sys.modules.setdefault("scipy.stats", _Deferred("scipy.stats"))

@@ -4,6 +4,7 @@ A summary is a dict that JSON can hold. ``--json`` prints it as it is.
 """
 
 from collections.abc import Sequence
+from itertools import accumulate
 from typing import Any, NamedTuple, TypeAlias
 
 Summary: TypeAlias = dict[str, Any]
@@ -43,9 +44,8 @@ def facts(summary: Summary, most_names: int) -> list[tuple[str, str]]:
     lines = [("File", summary["file"]), ("Rows", f"{rows['used']:,} of {rows['total']:,} used")]
     if rows["incomplete"]:
         gaps = [f"{name} ({count:,})" for name, count in rows["missing_by_column"].items()]
-        lines.append(
-            ("Incomplete", f"{rows['incomplete']:,} row(s) get no result. Missing: {_some(gaps, most_names)}")
-        )
+        line = f"{rows['incomplete']:,} row(s) get no result. Missing: {_some(gaps, most_names)}"
+        lines.append(("Incomplete", line))
     lines.append(("Columns used", f"{len(columns['used']):,}: {_some(columns['used'], most_names)}"))
     for reason, names in _group_by_reason(columns["left_out"]).items():
         lines.append(("Left out", f"{reason}: {_some(names, most_names)}"))
@@ -73,35 +73,25 @@ def k_grid(summary: Summary) -> Grid:
 
 
 def component_grid(summary: Summary) -> Grid:
-    pca, rows, total = summary["pca"], [], 0.0
-    for at, (deviation, share) in enumerate(
-        zip(pca["standard_deviations"], pca["variance_shares"], strict=True)
-    ):
-        total += share
-        rows.append([f"PC{at + 1}", f"{deviation:.5g}", f"{share:.1%}", f"{total:.1%}"])
+    deviations, shares = summary["pca"]["standard_deviations"], summary["pca"]["variance_shares"]
+    rows = [
+        [f"PC{at + 1}", f"{deviations[at]:.5g}", f"{shares[at]:.1%}", f"{total:.1%}"]
+        for at, total in enumerate(accumulate(shares))
+    ]
     return Grid(["Component", "Std. deviation", "Variance", "Cumulative"], rows)
 
 
 def size_grid(summary: Summary) -> Grid:
     sizes, n = summary["clusters"]["sizes"], summary["rows"]["used"]
-    return Grid(
-        ["Cluster", "Rows", "Share"], [[str(at), f"{v:,}", f"{v / n:.1%}"] for at, v in enumerate(sizes)]
-    )
+    rows = [[str(at), f"{size:,}", f"{size / n:.1%}"] for at, size in enumerate(sizes)]
+    return Grid(["Cluster", "Rows", "Share"], rows)
 
 
 def grids(summary: Summary) -> list[Grid]:
     """Return the tables that a terminal shows."""
     if "timings" in summary:
-        rows = [
-            [
-                t["job"],
-                t["device"],
-                f"{t['seconds']:.3f}",
-                f"{t['scikit_learn_seconds']:.3f}",
-                f"{t['ratio']:.1f}x",
-            ]
-            for t in summary["timings"]
-        ]
+        cells = "{job}", "{device}", "{seconds:.3f}", "{scikit_learn_seconds:.3f}", "{ratio:.1f}x"
+        rows = [[cell.format_map(timing) for cell in cells] for timing in summary["timings"]]
         return [Grid(["Job", "Device", "gpu-unsup (s)", "scikit-learn (s)", "Ratio"], rows)]
     if "clusters" in summary:
         return [k_grid(summary), size_grid(summary)] if "k_scores" in summary else [size_grid(summary)]

@@ -10,9 +10,8 @@ from pathlib import Path
 from typing import IO
 
 
-def _open_beside(path: Path) -> IO[bytes]:
-    """Create a new file in the folder of ``path``, so that renaming it over ``path`` is atomic."""
-    target = path.resolve()
+def _open_beside(path: Path, target: Path) -> IO[bytes]:
+    """Create a file beside ``target``, where ``path`` leads, so that renaming it over that is atomic."""
     try:
         # Renaming would succeed over a device or a read-only file, and destroy it.
         if target.exists() and not target.is_file():
@@ -27,7 +26,7 @@ def _open_beside(path: Path) -> IO[bytes]:
 
 def require_writable(path: Path) -> None:
     """Raise the error that writing ``path`` would, and leave nothing behind."""
-    with _open_beside(path) as probe:
+    with _open_beside(path, path.resolve()) as probe:
         pass
     os.unlink(probe.name)
 
@@ -35,12 +34,14 @@ def require_writable(path: Path) -> None:
 @contextmanager
 def replacing(path: Path) -> Iterator[IO[bytes]]:
     """Yield a file that takes the place of ``path`` if the body succeeds, and vanishes otherwise."""
-    file = _open_beside(path)
+    target = path.resolve()
+    file = _open_beside(path, target)
     try:
         with file:
-            if path.exists():
-                shutil.copymode(path, file.name)
+            if target.exists():
+                shutil.copymode(target, file.name)
             yield file
-        os.replace(file.name, path.resolve())
-    finally:
+        os.replace(file.name, target)
+    except BaseException:
         Path(file.name).unlink(missing_ok=True)
+        raise

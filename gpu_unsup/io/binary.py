@@ -8,12 +8,15 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.parquet as pq
 
-from gpu_unsup.io.table import BATCH_CELLS, Table, position_name
+from gpu_unsup.io.table import Table, position_name
+
+# Batches of this many cells hide the cost of calls, and take little memory.
+_BATCH_CELLS = 1 << 20
 
 
 def _batch_rows(n_columns: int) -> int:
     # Each column of a batch costs some calls, so even the widest tables take many rows at once.
-    return max(BATCH_CELLS // max(n_columns, 1), 2048)
+    return max(_BATCH_CELLS // max(n_columns, 1), 2048)
 
 
 class ParquetTable(Table):

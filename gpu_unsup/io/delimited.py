@@ -8,10 +8,10 @@ import pyarrow as pa
 import pyarrow.compute as pc
 from pyarrow import csv
 
-from gpu_unsup.io.layout import PADDING, TextOptions, find_layout
+from gpu_unsup.io.layout import PADDING, find_layout
 from gpu_unsup.io.numbers import MISSING_SPELLINGS, text_bytes
 from gpu_unsup.io.records import Records, read_records
-from gpu_unsup.io.table import Table
+from gpu_unsup.io.table import Table, TextOptions
 
 # A batch costs some calls for each column, so wide files take longer batches.
 _BATCH_CHARACTERS = 1 << 21

@@ -141,6 +141,8 @@ def _gather(table: Table, wanted: list[int], advance: Callable[[int], None]) -> 
         for at, cells in zip(wanted, batch, strict=True):
             columns[at].add(cells if cells.type == types[at] else cells.cast(types[at]))
         advance(len(batch[0]))
+    # Arrow would keep from NumPy the memory that reading has freed.
+    pa.default_memory_pool().release_unused()
     if not columns[wanted[0]].n_rows:
         raise ValueError(f"{table.path} has a header and no data rows.")
     return columns

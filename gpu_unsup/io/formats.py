@@ -6,8 +6,7 @@ from typing import Literal
 
 from gpu_unsup.io.binary import NpyTable, ParquetTable
 from gpu_unsup.io.delimited import DelimitedTable
-from gpu_unsup.io.layout import TextOptions
-from gpu_unsup.io.table import Table
+from gpu_unsup.io.table import Table, TextOptions
 
 _UNSUPPORTED = re.compile(
     r"\.(xls[xmb]?|ods|jsonl?|ndjson|npz|pkl|h5|hdf5|feather|arrow|mat|rds|sav|dta|zip|tar|7z|bz2|xz|zst)$"

@@ -13,6 +13,7 @@ from numpy.typing import NDArray
 
 from gpu_unsup.io.numbers import read_cells
 from gpu_unsup.io.records import open_text
+from gpu_unsup.io.table import TextOptions
 
 # Where two fit equally the earlier wins: a comma may be a decimal mark, and a semicolon may not.
 _SEPARATORS = "\t;|,"
@@ -21,17 +22,6 @@ _SAMPLE_LINES, _MOST_COMMENTS = 100, 10_000
 _YEARS = (1800, 2200)
 PADDING = (r'("[^"]*")|^ +| +([\r\n]*)$|( ) +', r"\1\2\3")
 """A pattern and its replacement, which leave one space between the cells of an aligned line."""
-
-
-@dataclass(frozen=True)
-class TextOptions:
-    """What the user said about a file. None leaves it to the file."""
-
-    encoding: str = "utf-8"
-    separator: str | None = None
-    decimal: str | None = None
-    header: bool | None = None
-    skip: int | None = None
 
 
 @dataclass(frozen=True)
@@ -117,7 +107,7 @@ def _best_grid(lines: list[str], separator: str | None, usual: str) -> _Grid | N
 
 
 def _short_header(grid: _Grid, lines: list[str]) -> tuple[int, list[str]] | None:
-    """Return the line and the names of a header that has none for R's row labels, or for a last, empty cell."""
+    """Return the line and the names of a header that leaves out R's row labels, or an empty last cell."""
     above = lines[: grid.lines[0]]
     rows = _rows([re.sub(*PADDING, line) for line in above] if grid.aligned else above, grid.separator)
     # Below a header, the first row is like the last. Otherwise it holds the names, under a title.
@@ -130,6 +120,9 @@ def _short_header(grid: _Grid, lines: list[str]) -> tuple[int, list[str]] | None
         return None
     if not any(cells[-1].strip() for cells in grid.cells):
         return line, [*names, ""]
+    # With commas, the extra cell may as well come from a decimal comma that lacks its quotes.
+    if grid.separator == ",":
+        return None
     distinct = len({cells[0] for cells in grid.cells}) == len(grid.cells)
     counted = grid.values[0, 0] in (0, 1) and (np.diff(grid.values[:, 0]) == 1).all()
     return (line, ["", *names]) if distinct and (grid.words[:, 0].all() or counted) else None

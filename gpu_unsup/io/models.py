@@ -13,7 +13,7 @@ import numpy as np
 import gpu_unsup
 from gpu_unsup.io.atomic import replacing
 from gpu_unsup.io.pipeline import TablePipeline
-from gpu_unsup.io.shapes import check_estimator, check_pipeline
+from gpu_unsup.io.shapes import ATTRIBUTES, check_estimator, check_pipeline
 
 FORMAT, VERSION = "gpu-unsup model", 1
 _MANIFEST = "model.json"
@@ -24,8 +24,7 @@ def _model_class(name: str) -> Any:
     """Return the class of ours that a file may name, or None. No other is ever built."""
     if name == TablePipeline.__name__:
         return TablePipeline
-    found = getattr(gpu_unsup, name) if name in dir(gpu_unsup) else None
-    return found if isinstance(found, type) and hasattr(found, "fit") else None
+    return getattr(gpu_unsup, name) if name in ATTRIBUTES else None
 
 
 def _is_model(value: Any) -> bool:
@@ -35,16 +34,17 @@ def _is_model(value: Any) -> bool:
 def _encode(value: Any, name: str, archive: zipfile.ZipFile) -> Any:
     """Return ``value`` as JSON. What JSON cannot hold becomes an object whose one key tells its kind."""
 
+    if type(value) is float and not math.isfinite(value):
+        return {"float": repr(value)}
+    if value is None or type(value) in (bool, int, float, str):
+        return value
+
     def each(items: Any) -> dict[str, Any]:
         return {key: _encode(item, f"{name}.{key}", archive) for key, item in items}
 
     if _is_model(value):
         # An estimator's state has its arrays on the host.
         return {"model": {"class": type(value).__name__, "state": each(value.__getstate__().items())}}
-    if type(value) is float and not math.isfinite(value):
-        return {"float": repr(value)}
-    if value is None or type(value) in (bool, int, float, str):
-        return value
     if isinstance(value, list | tuple):
         return {"list" if isinstance(value, list) else "tuple": list(each(enumerate(value)).values())}
     if isinstance(value, dict) and all(isinstance(key, str) for key in value):
@@ -129,7 +129,7 @@ def write_model(model: Any, file: IO[bytes]) -> None:
         )
     with zipfile.ZipFile(file, "w") as archive:
         manifest = {"format": FORMAT, "version": VERSION, **_encode(model, "model", archive)}
-        archive.writestr(zipfile.ZipInfo(_MANIFEST), json.dumps(manifest, indent=1, allow_nan=False))
+        archive.writestr(zipfile.ZipInfo(_MANIFEST), json.dumps(manifest, allow_nan=False))
 
 
 def save(model: Any, path: str | os.PathLike[str]) -> None:

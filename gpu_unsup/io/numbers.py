@@ -27,7 +27,7 @@ _TIDYING = (
     (r"^\((.+)\)$|^(.*\d)-$", r"-\1\2"),
 )
 _COULD_BE_THOUSANDS = re.compile(r"[-+]?[1-9]\d{0,2}\.\d{3}")
-# A failing cast builds an error message for every cell, so it is tried on a few cells first.
+# A conversion that fails costs as much as one that works, or more, so it is tried on a few cells first.
 _PROBE = 32
 
 
@@ -69,11 +69,14 @@ def _zero_padded(cells: Any) -> bool:
 
 def _compact(values: Floats) -> NDArray[Any]:
     """Copy values out of Arrow's memory, in a narrower type if that changes none, as with most counts."""
+
+    def fits(some: Floats, dtype: Any) -> bool:
+        narrow = some.astype(dtype)
+        return bool(((narrow == some) | np.isnan(narrow)).all())
+
     with np.errstate(over="ignore", invalid="ignore"):
-        if ((small := values.astype(np.int16)) == values).all():
-            return small
-        narrow = values.astype(np.float32)
-    return narrow if ((narrow == values) | np.isnan(narrow)).all() else values.copy()
+        exact = (t for t in (np.int16, np.float32) if fits(values[:_PROBE], t) and fits(values, t))
+        return values.astype(next(exact, np.float64))
 
 
 def read_cells(cells: Any) -> Reading:

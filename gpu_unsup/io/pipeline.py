@@ -7,6 +7,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from gpu_unsup.io.blocks import LazyMatrix, spans
+from gpu_unsup.io.table import tidy_name
 
 
 def column_scales(X: Any) -> tuple[NDArray[np.float64], NDArray[np.float64]]:
@@ -65,7 +66,7 @@ class TablePipeline:
     def scaled(self, X: Any) -> Any:
         """Return the model's columns of ``X``, standardised. Rows that are on disk stay there."""
         if hasattr(X, "columns"):
-            given = {str(name).strip(): name for name in X.columns}
+            given = {tidy_name(str(name)): name for name in X.columns}
             if absent := [name for name in self.columns if name not in given]:
                 raise ValueError(f"X lacks the columns {absent}, which the model was fitted on.")
             X = np.column_stack([np.asarray(X[given[name]], np.float64) for name in self.columns])

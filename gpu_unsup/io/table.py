@@ -5,14 +5,23 @@ import unicodedata
 from abc import ABC, abstractmethod
 from collections import Counter
 from collections.abc import Iterator, Sequence
+from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
-# Batches of this many cells hide the cost of calls, and take little memory.
-BATCH_CELLS = 1 << 20
+
+@dataclass(frozen=True)
+class TextOptions:
+    """What the user said about a file. None leaves it to the file."""
+
+    encoding: str = "utf-8"
+    separator: str | None = None
+    decimal: str | None = None
+    header: bool | None = None
+    skip: int | None = None
 
 
-def _tidy(name: str) -> str:
+def tidy_name(name: str) -> str:
     return unicodedata.normalize("NFC", " ".join(name.split()))
 
 
@@ -22,7 +31,7 @@ def position_name(at: int) -> str:
 
 def _distinct_names(given: Sequence[str]) -> list[str]:
     """Name blank columns by position. All copies of a repeated name get one too, so none passes for it."""
-    names = [_tidy(name) or position_name(at) for at, name in enumerate(given)]
+    names = [tidy_name(name) or position_name(at) for at, name in enumerate(given)]
     counts = Counter(names)
     return [name if counts[name] == 1 else f"{name} ({position_name(at)})" for at, name in enumerate(names)]
 
@@ -60,9 +69,9 @@ class Table(ABC):
 
     def find(self, name: str, *, by_number: bool = False) -> int:
         """Return the position of a column. Letter case counts only where it tells two columns apart."""
-        if (at := self._positions.get(_tidy(name))) is not None:
+        if (at := self._positions.get(tidy_name(name))) is not None:
             return at
-        alike = [at for at, own in enumerate(self.names) if own.casefold() == _tidy(name).casefold()]
+        alike = [at for at, own in enumerate(self.names) if own.casefold() == tidy_name(name).casefold()]
         if len(alike) == 1:
             return alike[0]
         if by_number and name.strip().isdecimal() and 1 <= int(name) <= len(self.names):
@@ -73,7 +82,7 @@ class Table(ABC):
 
     def find_listed(self, lists: Sequence[str]) -> list[int]:
         """Return the positions of columns given as names or numbers, singly or separated by commas."""
-        split = ([entry] if _tidy(entry) in self._positions else entry.split(",") for entry in lists)
+        split = ([entry] if tidy_name(entry) in self._positions else entry.split(",") for entry in lists)
         return list(dict.fromkeys(self.find(name, by_number=True) for names in split for name in names))
 
 

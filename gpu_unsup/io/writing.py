@@ -102,7 +102,9 @@ def _write_parquet(
         schema = pa.schema(f.with_type(pa.float64()) if at in marks else f for at, f in enumerate(schema))
     for name in names:
         schema = schema.append(pa.field(name, pa.from_numpy_dtype(added.values.dtype)))
-    with pq.ParquetWriter(file, schema) as writer:
+    # Measurements seldom repeat, and looking for repeats would take most of the time.
+    repeating = [column.name for column in schema if not pa.types.is_floating(column.type)]
+    with pq.ParquetWriter(file, schema, use_dictionary=repeating) as writer:
         for batch in ahead(table.batches(range(len(table.names)), verbatim=True)):
             for at, mark in marks.items():
                 column = Column()

@@ -11,6 +11,7 @@ _BLOCK_VALUES = 1 << 17
 
 
 def on_host(values: Any) -> NDArray[Any]:
+    values = values.toarray() if hasattr(values, "tocsr") else values
     if hasattr(values, "__dlpack_device__") and values.__dlpack_device__()[0] != _DLPACK_CPU:
         return np.asarray(values.get() if hasattr(values, "get") else np.from_dlpack(values, device="cpu"))
     return np.asarray(values)
@@ -30,6 +31,8 @@ def matrix(X: Any) -> Any:
     """Return something whose rows and columns can be sliced, leaving data on a disk or a GPU where it is."""
     if hasattr(X, "columns") or not hasattr(X, "shape"):
         X = np.asarray(X)
+    elif hasattr(X, "tocsr"):
+        X = X.tocsr()
     if len(X.shape) != 2 or 0 in X.shape:
         raise ValueError(f"X must be 2-D, rows by columns, and not empty, but its shape is {tuple(X.shape)}.")
     return X
@@ -80,15 +83,19 @@ def profiles_of(X: Any, clusters: Clusters) -> Profiles:
 
     (n, d), k = X.shape, len(clusters.sizes)
     # Sums about a row of the data keep the spread of columns that lie far from 0.
-    origin, sums, squares = finite(X[:1], "X")[0], np.zeros((k, d)), np.zeros(d)
+    origin, sums, lengths = finite(X[:1], "X")[0], np.zeros((k, d)), np.zeros(d)
     height = max(k, _BLOCK_VALUES // d)
     for top in range(0, n, height):
         block = finite(X[top : top + height], "X") - origin
         m = len(block)
         sums += csc_array((np.ones(m), clusters.codes[top : top + m], np.arange(m + 1)), (k, m)) @ block
-        squares += np.einsum("ij,ij->j", block, block)
+        # Squares are taken in units of each column's largest value, where they neither overflow nor vanish.
+        unit = np.maximum(np.abs(block).max(axis=0), np.finfo(float).tiny)
+        block /= unit
+        lengths = np.hypot(lengths, unit * np.sqrt(np.einsum("ij,ij->j", block, block)))
     means, overall = sums / clusters.sizes[:, None], sums.sum(axis=0) / n
-    spread = np.sqrt(np.maximum(squares / n - overall**2, 0))
+    typical, shift = lengths / np.sqrt(n), np.abs(overall)
+    spread = np.sqrt(np.maximum(typical - shift, 0)) * np.sqrt(typical + shift)
     return Profiles(means + origin, overall + origin, (means - overall) / np.where(spread > 0, spread, 1))
 
 

@@ -10,7 +10,7 @@ from numpy.typing import NDArray
 
 from gpu_unsup.plot.curves import fitted
 from gpu_unsup.plot.data import Clusters, clusters_of, column_names, finite, matrix
-from gpu_unsup.plot.style import COLOURS, GREY, PLAIN, labelled, short
+from gpu_unsup.plot.style import COLOURS, GREY, PLAIN, colour, labelled, short
 
 if TYPE_CHECKING:
     from matplotlib.axes import Axes
@@ -69,12 +69,7 @@ def _draw(ax: Axes, points: NDArray[np.float64], labels: Any, name_clusters: boo
     if name_clusters and len(clusters.names) <= _MOST_NAMED:
         for at, name in enumerate(clusters.names):
             x, y = np.median(points[clusters.codes == at], axis=0)
-            box = {
-                "boxstyle": "round,pad=0.2",
-                "fc": "white",
-                "ec": COLOURS[at % len(COLOURS)],
-                "alpha": 0.85,
-            }
+            box = {"boxstyle": "round,pad=0.2", "fc": "white", "ec": colour(at), "alpha": 0.85}
             ax.text(x, y, short(name), ha="center", va="center", size="small", bbox=box, **PLAIN)
 
 
@@ -82,7 +77,7 @@ def _add_legend(ax: Axes, clusters: Clusters, shapes: str) -> None:
     from matplotlib.lines import Line2D
 
     handles = [
-        Line2D([], [], linestyle="", marker=shapes[at % len(shapes)], color=COLOURS[at % len(COLOURS)])
+        Line2D([], [], linestyle="", marker=shapes[at % len(shapes)], color=colour(at))
         for at in range(len(clusters.names))
     ]
     # Names go in afterwards, since a legend drops those that start with an underscore.
@@ -96,7 +91,7 @@ def _add_legend(ax: Axes, clusters: Clusters, shapes: str) -> None:
 def _pair(X: Any, components: Sequence[int]) -> NDArray[np.float64]:
     if len(components) != 2 or not all(0 <= at < X.shape[1] for at in components):
         raise ValueError(f"components must be two indices below {X.shape[1]}, not {components!r}.")
-    return np.column_stack([finite(X[:, at], "X") for at in components])
+    return np.column_stack([finite(X[:, at : at + 1], "X") for at in components])
 
 
 def scatter(

@@ -5,6 +5,8 @@ from __future__ import annotations
 from collections.abc import Sequence
 from typing import TYPE_CHECKING, Any
 
+import numpy as np
+
 from gpu_unsup.plot.curves import fitted
 from gpu_unsup.plot.data import finite, on_host
 from gpu_unsup.plot.style import GREY, PLAIN, colour, labelled, short
@@ -61,15 +63,10 @@ def dendrogram(
     from matplotlib.collections import LineCollection
 
     is_model = hasattr(tree, "fit")
-    Z = finite(
-        fitted(tree, "linkage_matrix_", "a fitted AgglomerativeClustering") if is_model else tree, "tree"
-    )
-    if (
-        Z.ndim != 2
-        or Z.shape[1] != 4
-        or not len(Z)
-        or (Z[:, :2].max(axis=1) > range(len(Z), 2 * len(Z))).any()
-    ):
+    given = fitted(tree, "linkage_matrix_", "a fitted AgglomerativeClustering") if is_model else tree
+    Z = finite(given, "tree")
+    shaped = Z.ndim == 2 and Z.shape[1] == 4 and len(Z)
+    if not shaped or Z[:, :2].min() < 0 or (Z[:, :2].max(axis=1) > np.arange(len(Z), 2 * len(Z))).any():
         raise ValueError("tree must be a fitted AgglomerativeClustering, or a matrix from linkage.")
     n = len(Z) + 1
     if leaves < 2:

@@ -151,6 +151,25 @@ def test_predict_takes_estimators_saved_from_python(command, frame):
     np.testing.assert_allclose(np.load("o.npy"), model.transform(rows.to_numpy()))
 
 
+def test_a_model_matches_a_frame_whose_names_were_tidied(command, frame):
+    frame = frame.dropna().rename(columns={"a": " two  words"})
+    frame.to_csv("t.csv")
+    command("cluster t.csv --scale --k 3 --model m.npz")
+    assert load("m.npz").predict(frame).tolist() == np.delete(GROUPS, GAPS).tolist()
+
+
+def test_predict_refuses_a_pca_with_no_components_yet(capsys, frame):
+    save(PCA(2).partial_fit(frame[["a", "c"]][:1]), "m.npz")
+    assert run(["predict", "m.npz", "t.csv"]) == 1
+    assert "holds no fitted" in capsys.readouterr().err
+
+
+@pytest.mark.parametrize("unit", [1e200, 1e-200])
+def test_deviations_are_reported_at_any_size(command, unit):
+    np.save("x.npy", np.array([[-1, 0], [0, 0], [1, 0]]) * unit)
+    assert command("pca x.npy --components 1")["pca"]["standard_deviations"][0] / unit == pytest.approx(1)
+
+
 def test_earlier_labels_are_never_a_feature(command):
     command("cluster t.csv --k 3 --out o.csv")
     summary = command("cluster o.csv --k 2 --out p.csv --label-column again --exclude a")

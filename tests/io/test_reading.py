@@ -15,7 +15,7 @@ from hypothesis import strategies as st
 from gpu_unsup.io import delimited
 from gpu_unsup.io.features import read_features
 from gpu_unsup.io.formats import open_table
-from gpu_unsup.io.layout import TextOptions
+from gpu_unsup.io.table import TextOptions
 from gpu_unsup.io.writing import write_table
 
 HEADER = ["name", "height", "change", "income", "zip"]
@@ -198,6 +198,7 @@ def test_headers_marks_and_columns_are_told_apart(tmp_path, text, options, names
         ("x;y\n1,5;2\n2,5;9\n3.5;1\n", "'3.5'.*decimal comma"),
         ("x,7,3\nA,5,7\nB,9,2\n", "--header or --no-header"),
         ("x,y\n7,1,2\n4,3,5\n", "Line 1 .* not a header"),
+        ("name,x\nAnn,1,62\nBob,1,85\nCy,2,05\n", "Line [12] "),
         ("", "empty"),
         ("\n \n", "empty"),
         (",x,y\n0,low,high\n1,5,7\n2,9,2\n3,4,4\n", "'x'.*'low' at row 1"),

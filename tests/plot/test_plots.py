@@ -5,6 +5,7 @@ import io
 import numpy as np
 import pandas as pd
 import pytest
+import scipy.sparse
 from matplotlib.figure import Figure
 from scipy.cluster import hierarchy
 
@@ -152,3 +153,17 @@ def test_names_stay_text():
 def test_bad_input_is_named(function, arguments, message):
     with pytest.raises(ValueError, match=message):
         function(*arguments, ax=axes())
+
+
+@pytest.mark.parametrize("unit", [1, 1e200, 1e-200])
+def test_profiles_are_shaded_alike_at_any_size(unit):
+    rows, labels = np.array([[0.0, 5], [1, 5], [8, 5], [11, 5]]), [0, 0, 1, 1]
+    shades = plot.profiles(rows * unit, labels).collections[0].get_array()
+    np.testing.assert_allclose(shades, np.array([[-4.5, 4.5], [0, 0]]) / rows[:, 0].std())
+
+
+def test_sparse_rows_are_drawn_as_dense_ones():
+    rows = scipy.sparse.coo_matrix([[0.0, 2], [4, 0], [0, 9]])
+    points = plot.scatter(rows).collections[0].get_offsets()
+    assert sorted(points.tolist()) == sorted(rows.toarray().tolist())
+    assert [text.get_text() for text in plot.profiles(rows, [0, 0, 1]).texts] == ["2", "0", "1", "9"]
