@@ -6,8 +6,8 @@ then take the cores from our kernels and from one another: a pass over the rows 
 
 import os
 import threading
-from collections.abc import Callable, Iterator
-from contextlib import ExitStack, contextmanager
+from collections.abc import Callable
+from contextlib import AbstractContextManager, nullcontext
 from functools import cache
 from typing import Any
 
@@ -38,11 +38,30 @@ class _Limit:
     """The limit is the whole process's, so the first caller sets it and the last one lifts it."""
 
     def __init__(self) -> None:
-        self.lock, self.holders, self.undo = threading.Lock(), 0, ExitStack()
+        self.lock, self.holders, self.before = threading.Lock(), 0, list[tuple[Any, int]]()
+
+    def __enter__(self) -> None:
+        with self.lock:
+            if self.holders == 0:
+                for library in _libraries():
+                    if (count := library.get_num_threads() or 1) > 1:
+                        self.before.append((library, count))
+                        _set_threads(library, 1)
+            self.holders += 1
+
+    def __exit__(self, *_: object) -> None:
+        with self.lock:
+            self.holders -= 1
+            if self.holders == 0:
+                self._lift()
+
+    def _lift(self) -> None:
+        while self.before:
+            _set_threads(*self.before.pop())
 
     def after_fork(self) -> None:
         self.lock, self.holders = threading.Lock(), 0
-        self.undo.close()
+        self._lift()
 
 
 _LIMIT = _Limit()
@@ -50,26 +69,10 @@ if hasattr(os, "register_at_fork"):
     os.register_at_fork(after_in_child=_LIMIT.after_fork)
 
 
-@contextmanager
-def quiet_blas(shape: tuple[int, int] | None = None) -> Iterator[None]:
+def quiet_blas(shape: tuple[int, int] | None = None) -> AbstractContextManager[None]:
     """Run BLAS on one thread, unless the job is on a matrix whose ``shape`` is large or tiny."""
-    if shape is not None and (min(shape) >= _LARGE or shape[0] * shape[1] < _TINY):
-        yield
-        return
-    with _LIMIT.lock:
-        if _LIMIT.holders == 0:
-            for library in _libraries():
-                if (count := library.get_num_threads() or 1) > 1:
-                    _LIMIT.undo.callback(_set_threads, library, count)
-                    _set_threads(library, 1)
-        _LIMIT.holders += 1
-    try:
-        yield
-    finally:
-        with _LIMIT.lock:
-            _LIMIT.holders -= 1
-            if _LIMIT.holders == 0:
-                _LIMIT.undo.close()
+    free = shape is not None and (min(shape) >= _LARGE or shape[0] * shape[1] < _TINY)
+    return nullcontext() if free else _LIMIT
 
 
 def share_blas(task: Callable[[int], object], n_tasks: int, work: float) -> None:

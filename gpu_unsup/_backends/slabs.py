@@ -31,7 +31,7 @@ def slabs(block: Block, frame: Frame, width: int = 0) -> Iterator[tuple[slice, A
     """Yield runs of rows, standardised, as float64 arrays that the caller may overwrite."""
     backend = block.backend
     origin, offset, factor = map(backend.asarray, frame)
-    shifted, scaled = frame.offset.any(), (frame.factor != 1).any()
+    shifted, scaled = np.count_nonzero(frame.offset), np.count_nonzero(frame.factor != 1)
     for span, piece in pieces(block, max(width, len(frame.origin))):
         Z = backend.cast(piece.X.toarray() if piece.sparse else piece.X, np.float64)
         if len(frame.origin) > Z.shape[1]:
@@ -83,7 +83,8 @@ def with_zeros(stored: HostArray, frame: Frame, n: int) -> tuple[HostArray, Host
 
 def is_finite(block: Block, scores: Array) -> bool:
     """A NaN or an infinity in a row reaches every one of its scores, so the first is enough."""
-    return bool(block.backend.xp.isfinite(scores[:, 0]).all())
+    xp = block.backend.xp
+    return int(xp.count_nonzero(xp.isfinite(scores[:, 0]))) == len(scores)
 
 
 def project(

@@ -7,7 +7,7 @@ and LeVeque, so a large mean never meets a small spread in one sum.
 from __future__ import annotations
 
 from collections.abc import Callable, Iterator
-from functools import partial
+from functools import partial, reduce
 from typing import Any, NamedTuple, TypeAlias, TypeVar
 
 import numpy as np
@@ -117,9 +117,11 @@ def _origin(block: Block) -> HostArray:
         sample = backend.to_host(block.X[: min(n, count)].toarray())
     else:
         tables = [block.X, block.aside["y"]] if "y" in block.aside else [block.X]
-        sample = np.hstack([backend.to_host(table[:: -(-n // count)]) for table in tables])
+        sample = np.concatenate([backend.to_host(table[:: -(-n // count)]) for table in tables], axis=1)
     first = sample[0].astype(np.float64)
-    return np.asarray(first + (sample - first).sum(axis=0) / len(sample))
+    origin: HostArray = first + np.add.reduce(sample - first) / len(sample)
+    # Integers stay integers, whose products are exact. The nearest one is within a deviation of the mean.
+    return origin if sample.dtype.kind == "f" else origin.round()
 
 
 def moments_of(block: Block, factor: HostArray, dtype: Any) -> Moments:
@@ -181,11 +183,13 @@ def measure_folds(rows: Rows, dtype: Any, each_column: bool, folds: Folds = None
     with np.errstate(all="ignore"):
         factor = np.ones(width_of(rows))
         found = run(factor)
-        squares: HostArray = np.sum([part.summed for part in found], axis=0) / rows.n_rows
-        if not np.isfinite(squares).all():
-            rows.require_finite()
+        squares: HostArray = reduce(np.add, [part.summed for part in found]) / rows.n_rows
         precision = np.dtype(dtype or np.float64).itemsize
-        limit = _SQUARE_LIMIT[precision]
+        limit, largest = _SQUARE_LIMIT[precision], squares.max()
+        if largest < limit and (squares.min() if each_column else largest) >= 1 / limit:
+            return found
+        if not np.isfinite(largest):
+            rows.require_finite()
         small = squares < 1 / limit
         # Only floats as wide as the arithmetic can be small enough to vanish in it.
         small[: rows.n_columns] &= rows.X.dtype.kind == "f" and rows.X.dtype.itemsize >= precision

@@ -30,6 +30,8 @@ from gpu_unsup.decomposition.table import Table
 _CANCELLED = 1e3
 # float32 products blur the scores of a component that is this much smaller than the first.
 _FAINT = 1e-3
+# Reading the rows again for the faint components alone costs as much as this many more of them.
+_SECOND_PASS = 64
 
 
 class PCA(Decomposition):
@@ -113,7 +115,8 @@ class PCA(Decomposition):
     def partial_fit(self, X: Any, y: Any = None) -> Self:
         """Add rows. The model is that of one ``fit`` on all rows so far, once there are enough of them."""
         earlier = self._earlier_rows()
-        if earlier:
+        unnamed = type(X) is np.ndarray and "feature_names_in_" not in vars(self)
+        if earlier and not (unnamed and X.shape[1:] == (self.n_features_in_,)):
             validate_data(self, X, reset=False, skip_check_array=True)
         with self._decomposing(X) as rows:
             whole = root.stack([*earlier, root.root_of(rows)])
@@ -263,12 +266,18 @@ class PCA(Decomposition):
         return tuple(f"PC{at + 1}" for at in range(self.n_components_))
 
     def _transform(self, rows: Rows) -> Any:
-        weights, size = self.components_.T, self._deviations[self._live]
+        weights, k = self.components_.T, self.n_components_
         if self.whiten:
             weights = weights / np.where(self._live, self._deviations, np.inf)
+        faint = 0
+        if rows.dtype == np.float32 and k and self._deviations[-1] < _FAINT * self._deviations[0]:
+            small = self._deviations < _FAINT * self._deviations[0]
+            faint = int(small.sum()) if self._live[small].any() else 0
         # Sparse rows are centred after they are multiplied, which float32 cannot afford.
-        wide = rows.sparse or (size.size > 0 and size[-1] < _FAINT * size[0])
-        product = Product(self._frame, weights, np.float64 if wide else rows.dtype, self._far)
+        if rows.sparse or (faint and k < 3 * faint + _SECOND_PASS):
+            product = Product(self._frame, weights, np.float64, self._far)
+        else:
+            product = Product(self._frame, weights, rows.dtype, faint=faint)
         return affine(rows, product, rows.dtype)
 
     def _metric(self, rows: Rows, weights: HostArray) -> Any:

@@ -22,6 +22,8 @@ class Product(NamedTuple):
     dtype: Any
     far: HostArray | None = None
     """Sparse columns that are mostly full, and so are centred before the product."""
+    faint: int = 0
+    """How many of the last columns ``affine`` multiplies in float64 all the same."""
 
 
 def as_rows(matrix: Array, columns: Any = None) -> ResidentRows:
@@ -108,6 +110,9 @@ def affine_step(block: Block, model: tuple[Product, HostArray | None, Any, tuple
             require_finite(block, naming)
             if k:  # Finite rows overflowed.
                 project(np.float64, out, bias)
+        elif product.faint:
+            last = np.s_[:, k - product.faint :]
+            out[last] = scores(block, Product(product.frame, product.weights[last], np.float64), dtype)
     return out
 
 

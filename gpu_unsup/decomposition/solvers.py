@@ -126,9 +126,8 @@ def _iterative(rows: Rows, request: Request, block: int, passes: float) -> Spect
     def iterate() -> tuple[HostArray, HostArray]:
         tolerance, rng = RELATIVE_ERROR[rows.dtype.itemsize], np.random.default_rng(request.seed)
         budget, k = passes * block, request.computed(min(rows.n_rows, rows.n_columns))
-        return lanczos.Lanczos(times, rows.n_columns, dtype, tolerance, rng, budget, REPORT.get()).leading(
-            k, block
-        )
+        iteration = lanczos.Lanczos(times, rows.n_columns, dtype, tolerance, rng, budget, REPORT.get())
+        return iteration.leading(k, block)
 
     squares, axes = iterate()
     if rows.sparse and dtype == np.float32 and squares[-1] < _SPARSE_REACH**2 * squares[0]:
@@ -161,10 +160,18 @@ def _covariance(rows: Rows, request: Request) -> Spectrum:
     n, d = rows.n_rows, rows.n_columns
     checks.require_memory(CPU, 40 * d**2, f"The covariance of {d:,} columns", "Ask for fewer components.")
     # The last components of real data are seldom within float32's reach.
-    most = isinstance(request.wanted, int) and request.wanted > _MOST * d > _MOST * WHOLE_SPECTRUM
+    most = isinstance(request.wanted, int) and request.wanted > _MOST * d
     single = rows.dtype == np.float32 and d >= _NARROW and n * d >= _FEW_VALUES and not most
     for dtype in (np.float32, np.float64) if single else (np.float64,):
         centred = measure(rows, dtype, request.scale)
+        # No eigenvalue can show that a constant column's component is 0 to float64's precision.
+        if (
+            most
+            and request.center
+            and rows.dtype == _DOUBLE
+            and request.computed(d) > np.count_nonzero(centred.summed)
+        ):
+            break
         columns = Columns.of(n, centred.frame, centred.spread, request)
         moments = centred if request.center else centred.about_zero()
         change = np.where(moments.summed > 0, columns.frame.factor / moments.frame.factor, 1)
@@ -174,10 +181,8 @@ def _covariance(rows: Rows, request: Request) -> Spectrum:
         # Entries round independently, each by at most its columns' norms times the worst case, which
         # is far above the usual. So an eigenvalue moves by about that share of its own columns' squares.
         rounding = rows.backend.linalg.GRAM_ROUNDING if dtype is np.float32 else 64 * EPS[8]
-        summed = centred.summed * np.square(
-            columns.frame.factor * (centred.summed > 0) / centred.frame.factor
-        )
-        error = rounding * (np.square(axes) @ summed) + 8 * EPS[8] * squares[0]
+        growth = columns.frame.factor * (centred.summed > 0) / centred.frame.factor
+        error = rounding * (np.square(axes) @ (centred.summed * growth**2)) + 8 * EPS[8] * squares[0]
         kept = len(squares) if request.wanted == "mle" else request.kept(squares, columns.total, n)
         if _within_contract(squares, error, rows.dtype)[:kept].all():
             eps = float(np.finfo(dtype).eps)

@@ -40,11 +40,12 @@ def svd(X: Any, *, k: int | None = None, device: str = "auto") -> tuple[Any, Any
     >>> s
     array([4., 3.])
     """
-    with open_rows(X, device, fit_work, sparse=k is not None) as rows, quiet_blas(rows.X.shape):
+    with open_rows(X, device, fit_work, sparse=k is not None) as rows:
         limit, dtype = min(rows.n_rows, rows.n_columns), rows.dtype
         k = limit if k is None else check_components(k, rows, "k")
         if rows.sparse or 2 * k <= limit:
-            U, s, Vt = singular_triplets(rows, principal_axes(rows, Request(k)).axes[:k])
+            with quiet_blas(rows.X.shape):
+                U, s, Vt = singular_triplets(rows, principal_axes(rows, Request(k)).axes[:k])
         else:
             U, s, Vt = thin_svd(rows.resident("A thin SVD").X, dtype, True, rows.columns)
             if k < limit:

@@ -8,15 +8,18 @@ Only products touch the tall side, so it is fast, and free of the 32-bit limits 
 from typing import Any
 
 import numpy as np
+from scipy.linalg import lapack
 
 from gpu_unsup._backends import slabs
+from gpu_unsup._backends.blas import quiet_blas
 from gpu_unsup._backends.dispatch import CPU, home_of, move
-from gpu_unsup._backends.protocol import Array, Block, HostArray
+from gpu_unsup._backends.protocol import Array, Backend, Block, HostArray
 from gpu_unsup._backends.protocol.linalg import Frame
 from gpu_unsup._data import checks
 from gpu_unsup._data.local import ResidentRows
 from gpu_unsup.decomposition.moments import measure
 from gpu_unsup.decomposition.products import as_rows
+from gpu_unsup.decomposition.spectrum import EPS
 
 # Below this ratio of sides, or this many operations, a direct SVD is as quick.
 _TALL, _WORTH_ROUNDS = 4, 1.5e6
@@ -41,37 +44,54 @@ def thin_svd(
     if direct and (found := backend.linalg.svd(matrix, dtype, left)):
         return found
     rows = as_rows(matrix, columns)
-    if n >= d:
-        return _by_rounds(rows, dtype)
-    rows.require_finite()  # Here, while a bad cell can be named by its own row and column.
-    V, s, Ut = _by_rounds(as_rows(matrix.T), dtype)
+    with quiet_blas((n, d)):
+        if n >= d:
+            return _by_rounds(rows, dtype)
+        rows.require_finite()  # Here, while a bad cell can be named by its own row and column.
+        V, s, Ut = _by_rounds(as_rows(matrix.T), dtype)
     return backend.asarray(np.ascontiguousarray(Ut.T, dtype)), s, np.asarray(move(V, CPU).T, np.float64)
 
 
 def _by_rounds(rows: ResidentRows, dtype: np.dtype[Any]) -> tuple[Array, HostArray, HostArray]:
     backend, (n, d) = rows.backend, rows.X.shape
-    Y, B, eps = backend.xp.empty((n, d), dtype), np.eye(d), float(np.finfo(dtype).eps)
+    Y, B, eps = backend.xp.empty((n, d), dtype), np.eye(d), EPS[dtype.itemsize]
     for finished in range(_MAX_ROUNDS):
         moments = measure(rows, dtype, each_column=True).about_zero()
         lengths = np.sqrt(moments.scatter.diagonal())
         inverse = 1 / np.where(lengths > 0, lengths, 1)
-        values, vectors = backend.linalg.eigh(moments.scatter * inverse * inverse[:, None], d)
-        floor = 8 * eps * max(values[0], 1)
-        roots = np.sqrt(np.maximum(values, floor))
-        B = (vectors * roots).T @ (B * (lengths / moments.frame.factor)[:, None])
-        frame, weights = Frame.identity(d)._replace(factor=moments.frame.factor * inverse), vectors / roots
+        frame = Frame.identity(d)._replace(factor=moments.frame.factor * inverse)
+        products, B = (
+            moments.scatter * inverse * inverse[:, None],
+            B * (lengths / moments.frame.factor)[:, None],
+        )
+        factor, weights, values = _whitening(products, backend, eps)
+        B = factor @ B
         if values[-1] * _CONDITION > values[0]:
             if not (found := backend.linalg.svd(backend.asarray(B), np.float64)):
                 raise OverflowError("The largest singular value of X is beyond float64. Scale X down.")
-            left, s, Vt = found
-            backend.linalg.project(rows.resident(), frame, weights @ backend.to_host(left), dtype, Y)
-            return Y, s, Vt
+            backend.linalg.project(rows.resident(), frame, weights @ backend.to_host(found[0]), dtype, Y)
+            return Y, found[1], found[2]
         backend.linalg.project(rows.resident(), frame, weights, dtype, Y)
         rows = as_rows(Y)
         # Faint directions get one round to show themselves. Columns of zeros have nothing to show.
-        if values[-1] < floor and (finished or not lengths.all()):
-            _fill_null(Y, B, int(np.sum(values >= floor)), eps, np.random.default_rng(finished))
+        if values[-1] == 0 and (finished or not lengths.all()):
+            _fill_null(Y, B, int(np.count_nonzero(values)), eps, np.random.default_rng(finished))
     raise np.linalg.LinAlgError("The SVD did not converge.")
+
+
+def _whitening(products: HostArray, backend: Backend, eps: float) -> tuple[HostArray, HostArray, HostArray]:
+    """Return a root of unit columns' products, its inverse, and their eigenvalues or two bounds on them.
+
+    An eigenvalue that rounding hides is given as 0.
+    """
+    gap = float(np.linalg.norm(products - np.eye(len(products))))
+    if 1 + gap < _CONDITION * (1 - gap):
+        upper = lapack.dpotrf(products)[0]
+        return upper, lapack.dtrtri(upper)[0], np.array([1 + gap, 1 - gap])
+    values, vectors = backend.linalg.eigh(products, len(products))
+    floor = 8 * eps * max(values[0], 1)
+    roots = np.sqrt(np.maximum(values, floor))
+    return (vectors * roots).T, vectors / roots, np.where(values < floor, 0, values)
 
 
 def _fill_null(Y: Array, B: HostArray, rank: int, eps: float, rng: np.random.Generator) -> None:

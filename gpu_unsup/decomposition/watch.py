@@ -5,7 +5,7 @@ iteration's convergence, or the folds scored. Steps on another process find no b
 """
 
 from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import AbstractContextManager, contextmanager, nullcontext
 from contextvars import ContextVar
 
 from gpu_unsup._data.progress import Report, progress, silent
@@ -14,9 +14,13 @@ REPORT: ContextVar[Report] = ContextVar("report", default=silent)
 """Takes the share of the present stage that is done."""
 
 
+def watched(name: str, verbose: bool | int) -> AbstractContextManager[None]:
+    return _bar(name) if verbose else nullcontext()
+
+
 @contextmanager
-def watched(name: str, verbose: bool | int) -> Iterator[None]:
-    with progress(name, 1, verbose) as report:
+def _bar(name: str) -> Iterator[None]:
+    with progress(name, 1, True) as report:
         token = REPORT.set(report)
         try:
             yield

@@ -1,12 +1,13 @@
 """What the linear regressors have in common."""
 
+import warnings
 from collections.abc import Iterator
 from contextlib import contextmanager
 from typing import Any
 
 import numpy as np
 from sklearn.base import MultiOutputMixin, RegressorMixin
-from sklearn.metrics import r2_score
+from sklearn.exceptions import UndefinedMetricWarning
 
 from gpu_unsup._backends.dispatch import CPU, move
 from gpu_unsup._backends.protocol import Array, Block, HostArray, is_sparse
@@ -98,8 +99,31 @@ class LinearRegressor(MultiOutputMixin, RegressorMixin, Factoring):  # type: ign
     def score(self, X: Any, y: Any, sample_weight: Any = None) -> float:
         """Return R², averaged over the targets."""
         predicted = np.asarray(move(self.predict(X), CPU))
-        weight = checks.check_weights(sample_weight, len(predicted))
-        return float(r2_score(as_targets(y, len(predicted))[0], predicted, sample_weight=weight))
+        n = len(predicted)
+        targets, weight = self._new_targets(y, n), checks.check_weights(sample_weight, n)
+        return _r_squared(targets, predicted.reshape(n, -1), weight)
+
+    def _new_targets(self, y: Any, n_rows: int) -> HostArray:
+        targets = as_targets(y, n_rows)[0]
+        if targets.shape[1] != len(self._y_mean):
+            raise ValueError(f"y has {targets.shape[1]} columns, but the fit had {len(self._y_mean)}.")
+        return targets
+
+
+def _r_squared(targets: HostArray, predicted: HostArray, weight: HostArray | None) -> float:
+    """As in scikit-learn, a constant target scores 1 if it is predicted exactly, and otherwise 0."""
+    if len(targets) < 2:
+        warnings.warn("R^2 is not defined on fewer than two rows.", UndefinedMetricWarning, stacklevel=3)
+        return float("nan")
+    share = np.ones(len(targets)) if weight is None else weight / weight.max()
+    # About one of its own values, a constant target is exactly 0.
+    deviations, errors = targets - targets[share.argmax()], targets - predicted
+    deviations -= np.einsum("i,ij", share, deviations) / share.sum()
+    if weight is not None:
+        deviations, errors = (part * np.sqrt(share)[:, None] for part in (deviations, errors))
+    pairs = zip(root.column_norms(errors).tolist(), root.column_norms(deviations).tolist(), strict=True)
+    each = [1 - (error / size) * (error / size) if size else float(error == 0) for error, size in pairs]
+    return float(sum(each) / len(each))
 
 
 def _one_target_step(block: Block, model: Any) -> Array:

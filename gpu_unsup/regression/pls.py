@@ -10,7 +10,7 @@ from gpu_unsup._data import checks
 from gpu_unsup.decomposition.base import centring
 from gpu_unsup.decomposition.products import Product, affine, as_rows
 from gpu_unsup.decomposition.thin import thin_svd
-from gpu_unsup.regression.base import ComponentRegressor, as_targets
+from gpu_unsup.regression.base import ComponentRegressor
 from gpu_unsup.regression.components import partial_least_squares
 
 # PLS takes the directions that matter to y first, so its best count is usually well below this.
@@ -129,9 +129,7 @@ class PLSRegression(ComponentRegressor):
             x_scores = self._scores(rows, self.x_rotations_, rows.dtype)
             if y is None:
                 return x_scores
-            targets = as_targets(y, rows.n_rows)[0]
-            if targets.shape[1] != len(self._y_mean):
-                raise ValueError(f"y has {targets.shape[1]} columns, but the fit had {len(self._y_mean)}.")
+            targets = self._new_targets(y, rows.n_rows)
             product = Product(centring(self._y_mean, self._y_scale), self.y_rotations_, np.float64)
             return x_scores, rows.deliver(affine(as_rows(targets), product, rows.dtype))
 

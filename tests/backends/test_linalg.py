@@ -3,6 +3,8 @@
 import numpy as np
 import pytest
 import scipy.sparse as sp
+from hypothesis import given
+from hypothesis import strategies as st
 from numpy.testing import assert_allclose, assert_array_equal
 
 from gpu_unsup._backends.cpu import pool
@@ -10,6 +12,7 @@ from gpu_unsup._backends.cpu.linalg import ops as cpu_ops
 from gpu_unsup._backends.dispatch import CPU
 from gpu_unsup._backends.protocol import Block
 from gpu_unsup._backends.protocol.linalg import Frame
+from tests.decomposition.reference import SPECTRA, assert_contract, assert_orthonormal, centred, with_spectrum
 
 SHAPES = [(16_387, 1), (16_387, 3), (1203, 47), (530, 132), (97, 257)]
 
@@ -108,3 +111,91 @@ def test_sparse_products(device, backend, dtype, k):
     frame = Frame(*rng.normal(size=(3, 1100)))
     Z = (X - frame.origin - frame.offset) * frame.factor
     assert_allclose(ops.column_sums(Block(backend, there), frame), [Z.sum(axis=0), (Z * Z).sum(axis=0)])
+
+
+@pytest.mark.parametrize("dtype", [np.float32, np.float64])
+@pytest.mark.parametrize(("n", "d", "k"), [(2003, 10, 3), (203, 1601, 50), (29, 3, 801), (96, 770, 1)])
+@pytest.mark.parametrize("view", [np.s_[:, :], np.s_[::-1, 1:]])
+def test_uncentred_rows_are_projected_where_they_lie(dtype, n, d, k, view):
+    rng = np.random.default_rng(0)
+    X = rng.normal(size=(n, d)).astype(dtype)[view]
+    weights, bias = rng.normal(size=(X.shape[1], k)) / np.sqrt(d), rng.normal(size=k)
+    room = np.full((n + 1, k), 7, dtype)
+    model = Block(CPU, X), Frame.identity(X.shape[1]), weights, dtype, room[:n], bias
+    assert CPU.linalg.project(*model)
+    assert_allclose(room[:n], X @ weights + bias, rtol=0, atol=1000 * np.finfo(dtype).eps)
+    assert_array_equal(room[n], 7)
+    X[n // 2, 0] = np.nan
+    assert not CPU.linalg.project(*model)
+
+
+@pytest.mark.parametrize("dtype", [np.uint8, np.int8])
+@pytest.mark.parametrize("origin", [0, 127, 0.3, 900])
+def test_products_of_bytes_keep_float64_precision(dtype, origin):
+    limits = np.iinfo(dtype)
+    X = np.random.default_rng(0).choice([limits.min, limits.max], (1000, 40), p=[0.1, 0.9]).astype(dtype)
+    X[:, ::2] = ~X[:, ::2]
+    frame = Frame.identity(40)._replace(origin=np.full(40, float(origin)))
+    assert_gram(CPU, Block(CPU, X), frame, X - frame.origin, np.float64)
+
+
+AWKWARD = {
+    **{name: lambda n, d, rng, name=name: with_spectrum(n, d, name, seed=rng) for name in SPECTRA},
+    "shift": lambda n, d, rng: np.eye(n, d, 1) + 1e-20 * np.eye(n, d),
+    "mostly zeros": lambda n, d, rng: 1.0 * (rng.random((n, d)) < 0.1),
+    "graded columns": lambda n, d, rng: rng.normal(size=(n, d)) * np.logspace(-100, 100, d),
+    "graded rows": lambda n, d, rng: rng.normal(size=(n, d)) * np.logspace(-20, 20, n)[:, None],
+}
+MATRICES = st.builds(
+    lambda kind, n, d, seed, power: AWKWARD[kind](n, d, np.random.default_rng(seed)) * 10.0**power,
+    *(st.sampled_from(list(AWKWARD)), st.integers(1, 90), st.integers(1, 90)),
+    *(st.integers(0, 999), st.integers(-180, 180)),
+)
+
+
+@given(MATRICES)
+def test_the_svd_of_a_small_matrix(X):
+    U, s, Vt = CPU.linalg.svd(X, np.float64)
+    assert_contract(s, X, np.float64)
+    assert_orthonormal(U.T, 2e-14)
+    assert_orthonormal(Vt, 2e-14)
+    assert np.abs(U * s @ Vt - X).max() <= 1e-14 * s[0]
+    assert_array_equal(CPU.linalg.svd(X, np.float64, False)[2], Vt)
+
+
+@given(MATRICES)
+def test_the_root_of_a_few_rows(X):
+    X[:, 0] = X[0, -1]
+    mean, R = CPU.linalg.root(X[:, :-1], X[:, -1:], True)
+    Z, sizes = centred(X), np.abs(X).max(axis=0) + 1e-300
+    assert_array_equal(R[:, 0], 0)
+    assert_allclose((mean.origin + mean.offset) / sizes, (X / sizes).mean(axis=0), atol=1e-15)
+    assert_allclose((R / sizes).T @ (R / sizes), (Z / sizes).T @ (Z / sizes), atol=1e-13)
+    assert_allclose(CPU.linalg.norms(R) / sizes, np.linalg.norm(Z / sizes, axis=0), atol=1e-14)
+
+
+def test_long_sums_of_equal_terms_leave_no_false_direction():
+    s = CPU.linalg.svd(np.tile([0.1, 0.7, 1.3], (30_000, 1)), np.float64)[1]
+    assert s[1] < 2 * np.finfo(float).eps * s[0]
+
+
+@pytest.mark.parametrize("size", [3, 100])
+@pytest.mark.parametrize("value", [np.nan, -np.inf])
+def test_factorisations_decline_what_is_not_finite(device, backend, size, value):
+    X = np.eye(size)
+    X[1, 2] = value
+    assert backend.linalg.svd(backend.asarray(X), np.float64) is None
+    assert CPU.linalg.root(X, None, True) is None
+
+
+@pytest.mark.parametrize("spectrum", [*SPECTRA, np.repeat([3.0, 2, 1], [7, 20, 123])])
+@pytest.mark.parametrize("rotated", [False, True])
+@pytest.mark.parametrize("k", [1, 19])
+def test_a_few_eigenpairs(spectrum, rotated, k):
+    X = with_spectrum(150, 150, spectrum)
+    values = np.linalg.svd(X, compute_uv=False) ** 2
+    matrix = X.T @ X if rotated else np.diag(values[::-1])
+    found, vectors = CPU.linalg.eigh(matrix, k)
+    assert_allclose(found, values[:k], rtol=0, atol=1e-14 * values[0])
+    assert_orthonormal(vectors.T, 2e-14)
+    assert_allclose(matrix @ vectors, vectors * found, rtol=0, atol=1e-14 * values[0])

@@ -181,3 +181,37 @@ def test_an_outlier_among_sparse_float32_rows_leaves_no_false_components():
     X = X.astype(np.float32)
     model = PCA(10, svd_solver="iterative").fit(sp.csr_array(X))
     assert_contract(model.singular_values_, centred(X), np.float32)
+
+
+@pytest.mark.parametrize("dtype", DTYPES)
+@pytest.mark.parametrize("spectrum", SPECTRA)
+@pytest.mark.parametrize("shape", [(300, 6), (60, 60), (12, 200)])
+def test_a_few_rows_meet_the_contract(shape, spectrum, dtype):
+    X = with_spectrum(*shape, spectrum, dtype) + dtype(3)
+    assert_contract(PCA().fit(X).singular_values_, centred(X), dtype)
+    assert_contract(TruncatedSVD(min(shape)).fit(X).singular_values_, X, dtype)
+
+
+def test_a_few_rows_near_overflow_are_measured_in_passes():
+    X = with_spectrum(200, 3)
+    assert_allclose(PCA().fit(X * 1e307).singular_values_, PCA().fit(X).singular_values_ * 1e307)
+
+
+def test_a_few_faint_scores_among_many_keep_their_digits():
+    X = with_spectrum(400, 120, np.r_[np.linspace(1, 0.5, 117), 1e-5, 5e-6, 2e-6], np.float32)
+    model = PCA(whiten=True).fit(X)
+    expected = centred(X) @ model.components_.T / np.sqrt(model.explained_variance_)
+    assert_allclose(model.transform(X), expected, atol=2e-5)
+
+
+@pytest.mark.parametrize("noise", [0.3, 1e-9])
+@pytest.mark.parametrize("scale", [False, True])
+def test_partial_fit_finds_few_components_of_many_columns(noise, scale):
+    X = with_spectrum(500, 150, np.r_[3, 2, 1, np.full(147, noise)]) + 5
+    model = PCA(3, scale=scale)
+    for end in (100, 200, 500):
+        model.partial_fit(X[getattr(model, "n_samples_", 0) : end])
+        Z = centred(X[:end], scale)
+        assert_contract(model.singular_values_, Z, np.float64)
+        expected = np.mean(np.linalg.svd(Z, compute_uv=False)[3:] ** 2) / (end - 1)
+        assert model.noise_variance_ == pytest.approx(expected, rel=1e-4, abs=0)

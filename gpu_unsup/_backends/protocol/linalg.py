@@ -29,6 +29,10 @@ class Frame(NamedTuple):
     def identity(cls, width: int) -> Frame:
         return cls(np.zeros(width), np.zeros(width), np.ones(width))
 
+    def is_identity(self) -> bool:
+        count = np.count_nonzero
+        return not (count(self.origin) or count(self.offset) or count(self.factor != 1))
+
     def beyond(self, other: Frame) -> HostArray:
         """Return this centre less the other's."""
         return (self.origin - other.origin) + (self.offset - other.offset)  # type: ignore[no-any-return]

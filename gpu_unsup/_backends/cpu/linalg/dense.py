@@ -13,7 +13,7 @@ import numpy as np
 
 from gpu_unsup._backends.cpu import simd
 from gpu_unsup._backends.cpu.jit import helper, inline, kernel
-from gpu_unsup._backends.cpu.linalg.multiply import ROWS, VECTORS, add_product
+from gpu_unsup._backends.cpu.linalg.multiply import ROWS, VECTORS, add_product, store_product
 from gpu_unsup._backends.cpu.simd import LANES
 from gpu_unsup._backends.cpu.source import Source, fetch, locate, prefetch_row
 
@@ -205,34 +205,50 @@ def _add_rows_times(rows: Any, height: int, depth: int, weights: Any, first: int
             add_product(rows, i * gap, 1, gap, weights, at, depth, out, i * out_gap + left, out_gap, k - left)
 
 
+@inline
+def _from(memory: Any, offset: int) -> Any:
+    return simd.pointer(simd.address_of(memory, offset), memory)
+
+
 @kernel
 def project_rows(
     source: Source,
     start: int,
     stop: int,
+    plain: bool,
     frame: Any,
     weights: Any,
-    bias: Any,
     spare: Any,
     panel: Any,
     sums: Any,
     out: Any,
 ) -> bool:
-    """Write rows of ``Z @ W + bias``, each after it is read, and tell whether all are finite."""
-    lanes, d, k, gap = simd.lanes_of(panel), source[4], out.shape[1], sums.shape[1]
-    zero = poison = simd.convert(simd.splat(0.0, lanes), sums)
+    """Write rows of ``Z @ W + bias``, each after it is read, and tell whether all are finite.
+
+    The bias is the last row of ``weights``. ``plain`` rows are multiplied where they lie: they are Z, in the
+    panel's dtype and with adjacent columns. ``sums`` carries a panel's totals from chunk to chunk.
+    """
+    (address, stride, size, _, d), k = source, out.shape[1]
+    strip = VECTORS * simd.lanes_of(panel)
+    poison = simd.convert(simd.splat(0.0, simd.lanes_of(panel)), out)
     for top in range(start, stop, len(panel)):
         height = min(len(panel), stop - top)
         for first in range(0, d, CHUNK):
-            depth = min(CHUNK, d - first)
-            _pack(source, top, height, first, depth, frame, spare, panel, panel.shape[1], VECTORS * lanes)
-            _add_rows_times(panel, height, depth, weights, first, k, sums)
-        for row in range(height):
-            for column in range(0, k, lanes):
-                value = simd.load(sums, row * gap + column, lanes) + simd.load(bias, column, lanes)
-                poison += value * zero
-                simd.store_some(out, (top + row) * k + column, simd.convert(value, out), k - column)
-                simd.store(sums, row * gap + column, zero)
+            depth, rows, gap = min(CHUNK, d - first), simd.raw(panel), panel.shape[1]
+            if plain and height % ROWS == 0:
+                rows, gap = simd.pointer(address + top * stride + first * size, panel), stride // size
+            else:
+                _pack(source, top, height, first, depth, frame, spare, panel, gap, strip)
+            for left in range(0, k, strip):
+                W = _from(weights, left * (d + 1) + first * strip)
+                for i in range(0, height, ROWS):
+                    A, own, shape = _from(rows, i * gap), _from(sums, i * k + left), (height - i, k - left)
+                    base, base_gap = (own, k) if first else (_from(W, d * strip), 0)
+                    if first + depth < d:
+                        store_product(A, gap, W, depth, base, base_gap, own, k, shape)
+                    else:
+                        target = _from(out, (top + i) * k + left)
+                        poison += store_product(A, gap, W, depth, base, base_gap, target, k, shape)
     return bool(simd.total(poison) == 0)
 
 
@@ -254,7 +270,7 @@ def distance_rows(
 
     ``weights`` has one row for each, and is 0 in the padding.
     """
-    lanes, d, k = simd.lanes_of(panel), source[4], back.shape[1]
+    lanes, d, k = simd.lanes_of(panel), source[4], back.shape[1] - 1
     zero = simd.splat(0.0, lanes)
     for top in range(start, stop, len(panel)):
         height = min(len(panel), stop - top)

@@ -31,6 +31,8 @@ _PARTS_BYTES = 1 << 28
 _SPARSE_RUN = 1 << 14
 # Rows that share each pass over a projection's weights: a multiple of every tile's height.
 _HEIGHT = 96
+# Loading a value for a projection takes as long as this many float64 operations of its tile.
+_MOVE_COST = 20
 # Narrow rows are laid side by side up to this width, so that they fill the registers.
 _FOLDED_WIDTH = {4: 32, 8: 16}
 # Column sums fold further, since each register's sum waits for that of the row before.
@@ -53,11 +55,15 @@ def _packed(frame: Frame) -> HostArray:
 
 
 def _count_parts(work: float, part_bytes: int) -> int:
+    if not pool.worth_sharing(work):
+        return 1
     return max(1, min(pool.n_threads(), int(work // 4e6), _PARTS_BYTES // part_bytes))
 
 
 def _share(task: Callable[[int, int, int, int], None], n: int, parts: int, bands: int, work: float) -> None:
     """Call ``task(part, band, start, stop)``. A part always gets the same rows, so its sums repeat."""
+    if parts * bands == 1 and work < _ROUND_WORK:
+        return task(0, 0, 0, n)
     rounds = max(1, int(work / (_ROUND_WORK * pool.n_threads())))
     height = _round_up(-(-n // (rounds * parts)), DEPTH)
 
@@ -79,12 +85,20 @@ def _folded(X: HostArray, frame: Frame, copies: int) -> tuple[HostArray, Frame, 
     """View ``copies`` rows as one, and return which rows are left over."""
     whole = len(X) - len(X) % copies
     wide = X[:whole].reshape(-1, copies * X.shape[1])
-    return wide, Frame(*(np.tile(part, copies) for part in frame)), slice(whole, None)
+    return wide, frame.columns(np.arange(wide.shape[1]) % X.shape[1]), slice(whole, None)
 
 
 def _copies(X: HostArray, width: int, dtype: Any) -> int:
     fits = X.flags.c_contiguous and len(X) >= _SMALL
     return _FOLDED_WIDTH[np.dtype(dtype).itemsize] // width if fits else 0
+
+
+def _is_exact_in_float32(X: HostArray, frame: Frame) -> bool:
+    """Bytes less a whole origin are at most 255, so a panel's sums of their products stay below 2²⁴."""
+    if X.itemsize > 1 or DEPTH * 255**2 >= 2**24:
+        return False
+    least = -128 if X.dtype.kind == "i" else 0
+    return frame._replace(origin=frame.origin - frame.origin.round().clip(least, least + 255)).is_identity()
 
 
 def gram(block: Block, frame: Frame, dtype: Any) -> tuple[HostArray, HostArray]:
@@ -94,6 +108,8 @@ def gram(block: Block, frame: Frame, dtype: Any) -> tuple[HostArray, HostArray]:
     if width == 1:
         sums, squares = column_sums(block, frame)
         return sums, slabs.about_mean(sums, squares[:, None], n)
+    if width == d and _is_exact_in_float32(block.X, frame):
+        dtype = np.float32
     if width > d or (copies := _copies(block.X, d, dtype)) < 3:
         return _gram(block, frame, dtype)
     wide, wide_frame, rest = _folded(block.X, frame, copies)
@@ -110,7 +126,7 @@ def _gram(block: Block, frame: Frame, dtype: Any) -> tuple[HostArray, HostArray]
     size = _round_up(width + 1, strip_width(np.dtype(dtype).itemsize))
     work = n * width * (width + PASS_COST)
     parts = _count_parts(work, 8 * size**2) if n > width else 1
-    bands = max(1, min(pool.n_threads() // parts, width // 96))
+    bands = max(1, min(pool.n_threads() // parts, width // 96)) if pool.worth_sharing(work) else 1
     source, packed = describe(block.X), _packed(frame)
     targets = block.aside["y"].view() if width > d else np.empty((0, 0))
     targets.flags.writeable = False  # One compilation serves either kind.
@@ -155,11 +171,19 @@ def _column_sums(X: HostArray, frame: Frame) -> tuple[HostArray, HostArray]:
     return sums, squares
 
 
-def _strips(weights: HostArray, dtype: Any) -> HostArray:
+def _strips(weights: HostArray, dtype: Any, bias: HostArray | None = None) -> HostArray:
+    """Lay out weights as strips x rows x strip, with one more row for the bias."""
     (d, k), strip = weights.shape, strip_width(np.dtype(dtype).itemsize)
-    strips = aligned((-(-k // strip), d, strip), dtype)
-    for at, left in enumerate(range(0, k, strip)):
-        strips[at, :, : min(strip, k - left)] = weights[:, left : left + strip]
+    whole, rest = divmod(k, strip)
+    strips = aligned((whole + (rest > 0), d + 1, strip), dtype)
+    if whole:
+        strips[:whole, :d] = weights[:, : k - rest].reshape(d, whole, strip).swapaxes(0, 1)
+    if rest:
+        strips[whole, :d, :rest] = weights[:, k - rest :]
+    if bias is not None:
+        padded = np.zeros(len(strips) * strip)
+        padded[:k] = bias
+        strips[:, d] = padded.reshape(-1, strip)
     return strips
 
 
@@ -179,27 +203,29 @@ def project(
         return _project(block.X, frame, weights, dtype, out, bias)
     wide, wide_frame, rest = _folded(block.X, frame, copies)
     wide_weights = (np.eye(copies)[:, None, :, None] * weights[:, None]).reshape(copies * d, -1)
-    wide_out, wide_bias = (
-        out[: rest.start].reshape(len(wide), -1),
-        None if bias is None else np.tile(bias, copies),
-    )
+    wide_out = out[: rest.start].reshape(len(wide), -1)
+    wide_bias = None if bias is None else np.tile(bias, copies)
     finite = _project(wide, wide_frame, wide_weights, dtype, wide_out, wide_bias)
-    return slabs.project(block.rows(rest), frame, weights, out[rest], bias) and finite
+    return (rest.start == n or slabs.project(block.rows(rest), frame, weights, out[rest], bias)) and finite
 
 
 def _project(
     X: HostArray, frame: Frame, weights: HostArray, dtype: Any, out: HostArray, bias: HostArray | None
 ) -> bool:
     (n, d), k = X.shape, weights.shape[1]
-    model, finite = (_packed(frame), _strips(weights, dtype), np.zeros(_round_up(k, 16), dtype)), list[bool]()
-    model[2][:k] = 0 if bias is None else bias
-    source = describe(X)
+    size, finite = np.dtype(dtype).itemsize, list[bool]()
+    in_place = X.dtype == dtype and X.strides[1] == size and X.flags.aligned
+    plain = in_place and frame.is_identity() and not np.may_share_memory(X, out)
+    source, model = describe(X), (plain, _packed(frame), _strips(weights, dtype, bias))
+    height = _HEIGHT if n >= _HEIGHT and d <= CHUNK else _HEIGHT // 4
 
     def task(start: int, stop: int) -> None:
-        scratch = np.empty(CHUNK), _row_panel(_HEIGHT, min(d, CHUNK), dtype), _row_panel(_HEIGHT, k, dtype)
+        # The last register of sums is read whole.
+        sums = np.zeros(height * k + 16 if d > CHUNK else 0, dtype)
+        scratch = np.empty(CHUNK), _row_panel(height, min(d, CHUNK), dtype), sums
         finite.append(dense.project_rows(source, start, stop, *model, *scratch, out))
 
-    pool.run_spans(task, n, max(d, 16) * (2 * max(k, 16) + PASS_COST), _HEIGHT)
+    pool.run_spans(task, n, d * _round_up(k * size, 64) / 4 + _MOVE_COST * (d + k / 2 + 10), _HEIGHT // 4)
     return all(finite)
 
 

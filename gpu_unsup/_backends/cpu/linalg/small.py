@@ -7,12 +7,14 @@ import numpy as np
 
 from gpu_unsup._backends import slabs
 from gpu_unsup._backends.cpu.jit import kernel
-from gpu_unsup._backends.cpu.linalg import factor
+from gpu_unsup._backends.cpu.linalg import eigen, factor
 from gpu_unsup._backends.protocol import HostArray
 from gpu_unsup._backends.protocol.linalg import Frame
 
 # LAPACK's blocked methods catch up at about this order, or once the matrix leaves the second-level cache.
 _ORDER, _VALUES = 80, 1 << 17
+# Up to this order, and this share of the pairs, bisection is a large part of the time that LAPACK takes.
+_CACHED_ORDER, _FEW = 1000, 0.2
 
 
 def svd(matrix: HostArray, dtype: Any, left: bool = True) -> tuple[Any, HostArray, HostArray] | None:
@@ -36,8 +38,11 @@ def svd(matrix: HostArray, dtype: Any, left: bool = True) -> tuple[Any, HostArra
 
 
 def eigh(matrix: HostArray, k: int) -> tuple[HostArray, HostArray]:
-    found = svd(matrix, np.float64, False) if len(matrix) <= _ORDER else None
-    return slabs.host_eigh(matrix, k) if found is None else (found[1][:k], found[2][:k].T)
+    size = len(matrix)
+    if size <= _ORDER and (found := svd(matrix, np.float64, False)):
+        return found[1][:k], found[2][:k].T
+    few = size <= _CACHED_ORDER and 0 < k <= _FEW * size
+    return (few and eigen.leading(matrix, k)) or slabs.host_eigh(matrix, k)
 
 
 def root(X: HostArray, y: HostArray | None, centre: bool) -> tuple[Frame, HostArray] | None:
