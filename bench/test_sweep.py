@@ -191,6 +191,10 @@ _PAIRS = ("silhouette_samples", "linkage, ward")
 
 CASES = [
     *((job, 300, 6, "float64", 3) for job in LINEAR | QUADRATIC),
+    *((job, 25, 4, "float64", 3) for job in (*_COMMON, *_PAIRS, "PLSRegression.fit", "linkage, average")),
+    *((job, 150, 1500, "float64", 2) for job in (*_COMMON, *_PAIRS, "PLSRegression.fit", "svd")),
+    *((job, 2500, 17, "float32", 25) for job in ("KMeans.fit", "MiniBatchKMeans.fit")),
+    *((job, 12_000, 384, "float32", 16) for job in (*_COMMON, "KMeans.fit, cosine", "MiniBatchKMeans.fit")),
     *((job, 30_000, 45, "float32", 11) for job in LINEAR),
     *((job, 3_000_000, 9, "float64", 5) for job in LINEAR),
     *((job, 4000, 45, "float32", 7) for job in QUADRATIC),

@@ -137,8 +137,7 @@ def _distances(block: Block, model: tuple[Centers, HostArray, tuple[str, Any]]) 
     if "factor" not in block.aside:
         return euclidean_step(block, (values, naming))
     out = backend.xp.empty((len(block.X), len(values)), dtype)
-    height = max(1, 4 * PIECE_VALUES // max(values.shape))
-    for piece in (slice(top, top + height) for top in range(0, len(out), height)):
-        unit_rows = backend.cast(block.X[piece], np.float64, copy=False) * block.aside["factor"][piece, None]
-        out[piece] = euclidean_step(Block(backend, unit_rows), (values, naming))
+    for span, piece in block.pieces(4 * PIECE_VALUES // max(values.shape)):
+        unit_rows = backend.cast(piece.X, np.float64, copy=False) * piece.aside["factor"][:, None]
+        out[span] = euclidean_step(Block(backend, unit_rows), (values, naming))
     return out

@@ -4,6 +4,7 @@ Those distances are half the squared distance between unit rows, and the mean sq
 to a cluster is its squared distance to the cluster's mean plus the cluster's variance. No pair is measured.
 """
 
+from collections.abc import Iterator
 from functools import reduce
 from typing import Any, NamedTuple
 
@@ -16,7 +17,6 @@ from gpu_unsup._data.local import local_rows
 from gpu_unsup._data.rows import Rows
 from gpu_unsup.metrics.cluster_distances import bands
 from gpu_unsup.metrics.compactness import cluster_spread
-from gpu_unsup.metrics.means import pieces
 from gpu_unsup.metrics.narrow import NARROW, fine_distances, fine_gaps, fine_rows
 from gpu_unsup.metrics.partition import Partition, own_and_nearest, silhouettes
 from gpu_unsup.metrics.spaces import unit_rows
@@ -49,6 +49,10 @@ class _Model(NamedTuple):
     """A fine unit row for each cluster to take its moments about, if float64 cannot tell some apart."""
 
 
+def _pieces(block: Block) -> Iterator[Block]:
+    return (piece for _, piece in block.pieces(_PIECE_VALUES // block.X.shape[1]))
+
+
 def _unit(piece: Block, metric: str) -> Array:
     return piece.aside["unit"] if "unit" in piece.aside else unit_rows(piece, metric)
 
@@ -75,7 +79,7 @@ def _moments(block: Block, model: _Model) -> _Moments:
         spread = cluster_spread(local_rows(points, backend).beside(weight=piece.weight), labels, k)
         return _Moments(spread.sizes, spread.centers, spread.squares * spread.unit**2)
 
-    return reduce(_Moments.merge, map(measure, pieces(block, _PIECE_VALUES)))
+    return reduce(_Moments.merge, map(measure, _pieces(block)))
 
 
 def _silhouettes(block: Block, known: tuple[_Model, _Moments]) -> Array:
@@ -84,7 +88,7 @@ def _silhouettes(block: Block, known: tuple[_Model, _Moments]) -> Array:
     if origins is not None:
         fine_means = np.stack([origins[:, 0], origins[:, 1] + moments.means], axis=1)
     found = []
-    for piece in pieces(block, _PIECE_VALUES):
+    for piece in _pieces(block):
         points = _unit(piece, metric) if origins is None else fine_rows(backend, piece.X, metric)
         for band in bands(backend, 0, len(points), k):
             if origins is None:

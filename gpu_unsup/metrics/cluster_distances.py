@@ -60,9 +60,8 @@ def from_points(
 
     work = sizes * float(d + PAIR_OVERHEAD)
     fills_a_tile = sizes * arithmetic.dtype.itemsize >= _LEAST_MUTUAL_BYTES * ops.band_height
-    n_large = int(
-        np.sum(fills_a_tile & (work >= _LEAST_MUTUAL_WORK) & (work * (n - bounds[:-1]) >= ops.band_work))
-    )
+    repays_a_call = work * (n - bounds[:-1]) >= ops.band_work
+    n_large = int(np.sum(fills_a_tile & (work >= _LEAST_MUTUAL_WORK) & repays_a_call))
     rest = int(bounds[n_large])
     all_pairs = (n * n + (n - rest) ** 2) / 2
     tallest = min(ops.band_height, max(1, _BAND_PAIRS // (n * _LEAST_BAND)) * _LEAST_BAND)
@@ -76,9 +75,8 @@ def from_points(
             own[band] = sums[0] + from_cluster[top - start : band.stop - start]
             from_cluster[band.stop - start :] += back[height:]
             if cluster + 1 < k:
-                nearest[band] = xp.minimum(
-                    nearest[band], (sums[1:] / totals[cluster + 1 :, None]).min(axis=0)
-                )
+                means = sums[1:] / totals[cluster + 1 :, None]
+                nearest[band] = xp.minimum(nearest[band], means.min(axis=0))
             report((n * n - (n - band.stop) ** 2) / 2 / all_pairs)
         nearest[stop:] = xp.minimum(nearest[stop:], from_cluster[stop - start :] / totals[cluster])
 

@@ -1,11 +1,11 @@
 """Scores that set the spread within clusters against the distances between their means."""
 
-from typing import Any, cast
+from typing import Any
 
 import numpy as np
 
 from gpu_unsup._backends.dispatch import CPU
-from gpu_unsup._backends.protocol.distances import EUCLIDEAN, FineOps
+from gpu_unsup._backends.protocol.distances import EUCLIDEAN
 from gpu_unsup._data.intake import open_rows
 from gpu_unsup.metrics.cluster_distances import bands
 from gpu_unsup.metrics.compactness import cluster_spread
@@ -82,7 +82,7 @@ def davies_bouldin(means: Means) -> float:
         gaps = np.empty((band.stop - band.start, len(high)))
         CPU.distances.pairwise(EUCLIDEAN, high[band], high, gaps)
         if fine is not None:
-            cast(FineOps, CPU.distances).remeasure(fine[band], fine, np.inf, gaps)
+            CPU.distances.remeasure(fine[band], fine, np.inf, gaps)
             gaps = np.sqrt(2 * gaps)
         # As in scikit-learn, a cluster is not compared with one that shares its centre.
         gaps[gaps == 0] = np.inf

@@ -29,15 +29,9 @@ class Means(NamedTuple):
 def _gaps(block: Block, high: HostArray, unit: float) -> Iterator[tuple[Block, Array]]:
     """Yield pieces of a block, each with its rows less their centres."""
     centers = block.backend.asarray(high)
-    for piece in pieces(block, PIECE_VALUES):
+    for _, piece in block.pieces(PIECE_VALUES // high.shape[1]):
         values = block.backend.cast(piece.X.toarray() if piece.sparse else piece.X, np.float64)
         yield piece, values / unit - centers[piece.aside["labels"]]
-
-
-def pieces(block: Block, n_values: int) -> Iterator[Block]:
-    height = max(1, n_values // block.X.shape[1])
-    for top in range(0, block.X.shape[0], height):
-        yield block.rows(slice(top, top + height))
 
 
 def _sums(piece: Block, values: Array, k: int) -> HostArray:

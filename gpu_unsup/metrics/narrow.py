@@ -4,13 +4,11 @@ Such pairs are rare, so they are measured again on the host for either backend, 
 arrays of n x 2 x d whose two halves add up to the row.
 """
 
-from typing import cast
-
 import numpy as np
 
 from gpu_unsup._backends.dispatch import CPU
 from gpu_unsup._backends.protocol import Array, Backend, HostArray
-from gpu_unsup._backends.protocol.distances import SQEUCLIDEAN, FineOps
+from gpu_unsup._backends.protocol.distances import SQEUCLIDEAN
 
 NARROW = 2.0**-37
 """Rounding moves the distance r between unit rows by under 2^-50, and so r²/2 by a relative 2^-49 / r.
@@ -22,7 +20,7 @@ _BAND_VALUES = 1 << 22
 
 def fine_rows(backend: Backend, X: Array, metric: str) -> HostArray:
     """Return the fine unit rows of finite rows that have a direction."""
-    return cast(FineOps, CPU.distances).fine_rows(backend.to_host(X), metric == "correlation")
+    return CPU.distances.fine_rows(backend.to_host(X), metric == "correlation")
 
 
 def fine_gaps(rows: HostArray, origins: HostArray) -> HostArray:
@@ -35,7 +33,7 @@ def fine_distances(X: HostArray, Y: HostArray) -> HostArray:
     out = np.empty((len(X), len(Y)))
     CPU.distances.pairwise(SQEUCLIDEAN, X.sum(axis=1), Y.sum(axis=1), out)
     out /= 2
-    cast(FineOps, CPU.distances).remeasure(X, Y, NARROW, out)
+    CPU.distances.remeasure(X, Y, NARROW, out)
     return out
 
 
@@ -50,7 +48,7 @@ def sharpen(backend: Backend, X: Array, Y: Array, metric: str, out: Array) -> No
         which = rows[top : top + height]
         whole = out[which]
         cells = backend.to_host(whole if len(columns) == len(Y) else whole.take(columns, axis=1))
-        cast(FineOps, CPU.distances).remeasure(fine_rows(backend, X[which], metric), others, NARROW, cells)
+        CPU.distances.remeasure(fine_rows(backend, X[which], metric), others, NARROW, cells)
         if len(columns) == len(Y):
             out[which] = backend.asarray(cells)
         else:

@@ -164,11 +164,10 @@ class _Measure:
         if in_place:
             height = n if X is self.Y else max(_LEAST_BAND, _BAND_VALUES // d)
         else:
-            height = max(1, _BAND_VALUES // max(m, d))
-        for top in range(0, n, height):
-            band, span = X if height >= n else X[top : top + height], slice(top, top + height)
-            part = out[span] if in_place else backend.xp.empty((len(band), m), self.points.dtype)
-            self.write(Block(backend, band, top), part)
+            height = _BAND_VALUES // max(m, d)
+        for span, band in Block(backend, X).pieces(height):
+            part = out[span] if in_place else backend.xp.empty((len(band.X), m), self.points.dtype)
+            self.write(band, part)
             if not in_place:
                 part = scaled(part.astype(np.float64), -shift) if shift else part
                 part = move(backend.cast(part, dtype, copy=False), home)
@@ -185,9 +184,8 @@ class _Angles(_Measure):
     """Distances between unit rows. The few that rounding may have spoilt are measured again."""
 
     def __init__(self, backend: Backend, Y: Array, names: tuple[str, str], metric: str, dtype: Any) -> None:
-        super().__init__(
-            backend, unit_rows(Block(backend, Y), metric, names[1], dtype), metric, Arithmetic(dtype, 0)
-        )
+        points = unit_rows(Block(backend, Y), metric, names[1], dtype)
+        super().__init__(backend, points, metric, Arithmetic(dtype, 0))
         self.Y, self.name = Y, names[0]
 
     @cached_property
@@ -214,17 +212,15 @@ class _Angles(_Measure):
 
     def in_float64(self, X: Array) -> Array:
         backend, out = self.backend, self.backend.xp.empty((len(X), len(self.Y)), np.float64)
-        backend.distances.pairwise(
-            HALF_SQUARE, unit_rows(Block(backend, X), self.metric), self.exact_points, out
-        )
+        points = unit_rows(Block(backend, X), self.metric)
+        backend.distances.pairwise(HALF_SQUARE, points, self.exact_points, out)
         sharpen(backend, X, self.Y, self.metric, out)
         return out
 
 
 def nearest_directions(backend: Backend, X: Array, Y: Array, metric: str) -> Array:
     """Return the row of ``Y`` at the least angle from each of ``X``, by measuring every pair."""
-    angles, height = _Angles(backend, Y, ("X", "Y"), metric, DOUBLE.dtype), max(1, _BAND_VALUES // len(Y))
-    bands = (X[top : top + height] for top in range(0, len(X), height))
-    return backend.xp.concatenate(
-        [angles.matrix(band, DOUBLE.dtype, backend).argmin(axis=1) for band in bands]
-    )
+    angles = _Angles(backend, Y, ("X", "Y"), metric, DOUBLE.dtype)
+    bands = Block(backend, X).pieces(_BAND_VALUES // len(Y))
+    nearest = [angles.matrix(band.X, DOUBLE.dtype, backend).argmin(axis=1) for _, band in bands]
+    return backend.xp.concatenate(nearest)

@@ -67,9 +67,8 @@ def silhouette_samples(
     refuse_options(kwds)
     with open_rows(X, device, lambda n, d: _work(metric, n)) as rows:
         codes, weights = _check_clusters(rows, labels, sample_weight)
-        return row_silhouettes(rows, partition(codes, weights), metric, verbose).astype(
-            rows.dtype, copy=False
-        )
+        values = row_silhouettes(rows, partition(codes, weights), metric, verbose)
+        return values.astype(rows.dtype, copy=False)
 
 
 def silhouette_score(
@@ -108,11 +107,8 @@ def silhouette_score(
         codes, weights = _check_clusters(rows, labels, sample_weight)
         parts = partition(codes, weights)
         if size < rows.n_rows:
-            draw = (
-                random_state
-                if isinstance(random_state, np.random.Generator)
-                else check_random_state(random_state)
-            )
+            is_generator = isinstance(random_state, np.random.Generator)
+            draw = random_state if is_generator else check_random_state(random_state)
             picks = draw.permutation(rows.n_rows)[:sample_size]
             try:
                 parts = partition(codes[picks], None if weights is None else weights[picks])

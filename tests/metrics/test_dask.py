@@ -91,7 +91,8 @@ def test_worker_processes_give_the_scores_in_memory(client):
             assert score(rows, labels, **options) == pytest.approx(score(X, labels, **options), rel=1e-9)
 
 
-def test_choose_k_scores_blocks_where_they_are():
+def test_choose_k_scores_blocks_where_they_are(monkeypatch):
+    monkeypatch.setattr("gpu_unsup.cluster.trials._FEW_ROWS", 0)  # K-means would gather so few rows.
     X, labels = corners(200)
     choice = choose_k(chunked(X), [2, 3], init="random", n_init=3, refine=False, random_state=0)
     assert_allclose(choice.silhouettes, silhouettes(X, labels), atol=1e-9)

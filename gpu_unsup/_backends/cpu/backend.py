@@ -13,7 +13,7 @@ from gpu_unsup._backends.cpu.memory import available_bytes
 from gpu_unsup._backends.protocol import HostArray, is_sparse
 
 if TYPE_CHECKING:
-    from gpu_unsup._backends.protocol.distances import DistancesOps
+    from gpu_unsup._backends.protocol.distances import HostDistancesOps
     from gpu_unsup._backends.protocol.kmeans import HostKMeansOps
     from gpu_unsup._backends.protocol.linalg import HostLinalgOps
     from gpu_unsup._backends.protocol.linkage import LinkageOps
@@ -49,7 +49,7 @@ class CpuBackend:
         return ops
 
     @cached_property
-    def distances(self) -> DistancesOps:
+    def distances(self) -> HostDistancesOps:
         from gpu_unsup._backends.cpu.distances import ops
 
         return ops

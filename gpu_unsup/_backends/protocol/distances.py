@@ -71,8 +71,8 @@ class DistancesOps(Protocol):
         """Sum rows of any kind by their int32 cluster, with float64 weights."""
 
 
-class FineOps(Protocol):
-    """Unit rows as n x 2 x d sums of two float64. The CPU's ``distances`` has these for either backend."""
+class HostDistancesOps(DistancesOps, Protocol):
+    """The CPU's operations, with two on *fine* unit rows, n x 2 x d sums of float64, for every backend."""
 
     def fine_rows(self, X: HostArray, centered: bool) -> HostArray:
         """Return finite rows of any kind at length 1, centred first if asked. Each has a length to scale."""

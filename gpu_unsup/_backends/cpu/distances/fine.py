@@ -12,28 +12,16 @@ import numpy as np
 
 from gpu_unsup._backends.cpu import simd
 from gpu_unsup._backends.cpu.jit import inline, kernel
+from gpu_unsup._backends.cpu.twofold import two_product, two_sum
 
 _STEP = 8
-
-
-@inline
-def _sum(a: float, b: float) -> tuple[float, float]:
-    """Return the rounded sum and exactly what it lost (Knuth)."""
-    total = a + b
-    taken = total - a
-    return total, (a - (total - taken)) + (b - taken)
-
-
-@inline
-def _product(a: float, b: float) -> tuple[float, float]:
-    return a * b, simd.exact_fma(simd.splat(a, 2), b, -(a * b))[0]
 
 
 @inline
 def _divide(high: Any, low: Any, d: int, by: float, by_low: float) -> None:
     for column in range(d):
         quotient = high[column] / by
-        back, lost = _product(quotient, by)
+        back, lost = two_product(quotient, by)
         low[column] = (high[column] - back - lost + (low[column] - quotient * by_low)) / by
         high[column] = quotient
 
@@ -42,26 +30,26 @@ def _divide(high: Any, low: Any, d: int, by: float, by_low: float) -> None:
 def _center(high: Any, low: Any, d: int) -> None:
     total = rest = 0.0
     for column in range(d):
-        total, lost = _sum(total, high[column])
+        total, lost = two_sum(total, high[column])
         rest += lost + low[column]
     mean = total / d
-    back, lost = _product(mean, float(d))
+    back, lost = two_product(mean, float(d))
     rest = (total - back - lost + rest) / d
     for column in range(d):
-        gap, lost = _sum(high[column], -mean)
-        high[column], low[column] = _sum(gap, lost + low[column] - rest)
+        gap, lost = two_sum(high[column], -mean)
+        high[column], low[column] = two_sum(gap, lost + low[column] - rest)
 
 
 @inline
 def _normalize(high: Any, low: Any, d: int) -> None:
     total = rest = 0.0
     for column in range(d):
-        square, small = _product(high[column], high[column])
-        total, lost = _sum(total, square)
+        square, small = two_product(high[column], high[column])
+        total, lost = two_sum(total, square)
         rest += lost + small + 2 * high[column] * low[column]
-    total, rest = _sum(total, rest)
+    total, rest = two_sum(total, rest)
     length = math.sqrt(total)
-    back, lost = _product(length, length)
+    back, lost = two_product(length, length)
     _divide(high, low, d, length, (total - back - lost + rest) / (2 * length))
 
 
@@ -74,7 +62,7 @@ def write_fine_rows(rows: Any, centered: bool, start: int, stop: int) -> None:
         low = simd.pointer(simd.address_of(high, d), np.float64)
         first, peak, peak_low = high[0] if centered else 0.0, 0.0, 0.0
         for column in range(d):
-            high[column], low[column] = _sum(high[column], -first)
+            high[column], low[column] = two_sum(high[column], -first)
             if abs(high[column]) > peak:
                 peak, peak_low = abs(high[column]), low[column] if high[column] > 0 else -low[column]
         _divide(high, low, d, peak, peak_low)

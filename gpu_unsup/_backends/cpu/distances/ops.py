@@ -92,9 +92,8 @@ def pairwise(form: int, X: HostArray, Y: HostArray, out: HostArray) -> None:
         write_distances(form, X, (top, bottom), height, panel, left, mirror, out, new_strip(panel))
 
     # A task packs its own panel, so it takes enough rows to repay that. The longest tasks go first.
-    tall = max(
-        4 * STRIP, int(4 * _SECTION_WORK / (min(width, len(Y)) * (d + PAIR_OVERHEAD))) // STRIP * STRIP
-    )
+    row_work = min(width, len(Y)) * (d + PAIR_OVERHEAD)
+    tall = max(4, int(4 * _SECTION_WORK / row_work) // STRIP) * STRIP
     tall = min(tall, -(-len(X) // (4 * STRIP)) * STRIP) if len(Y) <= width else tall
     tasks = [
         (left, top, min(top + tall, len(X)))

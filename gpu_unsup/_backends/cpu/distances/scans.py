@@ -50,9 +50,8 @@ def write_unit_rows(source: Source, start: int, stop: int, centered: bool, out: 
             mean = simd.total(sums) / d
         squares = zero
         for column in range(0, d, LANES):
-            x = simd.where(
-                simd.iota(LANES) < d - column, simd.load(spare, column, LANES) * scale - first - mean, 0
-            )
+            x = simd.load(spare, column, LANES) * scale - first - mean
+            x = simd.where(simd.iota(LANES) < d - column, x, 0)
             squares = simd.fma(x, x, squares)
             simd.store(spare, column, x)
         length = np.sqrt(simd.total(squares))
@@ -72,7 +71,5 @@ def add_rows(source: Source, weights: Any, clusters: Any, left: int, out: Any, s
         handle = locate(source, row, spare)
         for column in range(0, d, LANES):
             at = clusters[row] * out.shape[1] + left + column
-            total = simd.fma(
-                fetch(handle, column, d), weights[row], simd.load_some(out, at, d - column, LANES)
-            )
-            simd.store_some(out, at, total, d - column)
+            total = simd.load_some(out, at, d - column, LANES)
+            simd.store_some(out, at, simd.fma(fetch(handle, column, d), weights[row], total), d - column)

@@ -44,9 +44,8 @@ def fill(form: int, rows: Any, top: int, count: int, panel: Any, group: int, str
         depth = min(_DEPTH, d - first)
         at = group * BLOCKS * step + first * lanes
         for row in range(0, count, ROWS):
-            starts = (
-                simd.convert(simd.minimum(simd.iota(ROWS) + row, count - 1), np.int64) + top
-            ) * d + first
+            which = simd.convert(simd.minimum(simd.iota(ROWS) + row, count - 1), np.int64) + top
+            starts = which * d + first
             if form == forms.MANHATTAN:
                 a, b = tile(MANHATTAN, rows, starts, panel, at, step, depth, BLOCKS)
             elif form == forms.CHEBYSHEV:

@@ -56,12 +56,9 @@ def add_distance_sums(
             if len(back):
                 u, v = simd.load(query_weights, query, lanes), simd.load(query_weights, query + lanes, lanes)
                 for row in range(count):
-                    fold = simd.fma(
-                        simd.load(strip, row * lanes, lanes), u, simd.load(folds, row * lanes, lanes)
-                    )
-                    simd.store(
-                        folds, row * lanes, simd.fma(simd.load(strip, (STRIP + row) * lanes, lanes), v, fold)
-                    )
+                    at = row * lanes
+                    fold = simd.fma(simd.load(strip, at, lanes), u, simd.load(folds, at, lanes))
+                    simd.store(folds, at, simd.fma(simd.load(strip, at + STRIP * lanes, lanes), v, fold))
         if len(back):
             for row in range(count):
                 back[top + row] = simd.total(simd.load(folds, row * lanes, lanes))

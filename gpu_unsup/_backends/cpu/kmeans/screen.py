@@ -61,16 +61,14 @@ def pack_centers(values: Any, screen: Screen) -> None:
         row, at = screen.order[slot] * d, slot // LANES * d * LANES + slot % LANES
         squares = simd.splat(0.0, LANES)
         for column in range(0, d, LANES):
-            c = (
-                simd.load_some(flat, row + column, d - column, LANES) - simd.load(shift, column, LANES)
-            ) * screen.scale
+            c = simd.load_some(flat, row + column, d - column, LANES)
+            c = (c - simd.load(shift, column, LANES)) * screen.scale
             squares = simd.fma(c, c, squares)
         norm = simd.total(squares)
         near = norm <= 16 * FAR
         for column in range(d):
-            panel[at + column * LANES] = (
-                (flat[row + column] - shift[column]) * screen.scale * -2 if near else 0
-            )
+            offset = flat[row + column] - shift[column]
+            panel[at + column * LANES] = offset * screen.scale * -2 if near else 0
         for column in range(d if screen.pairs.size else 0):
             screen.pairs[column // 2, 2 * slot + column % 2] = panel[at + column * LANES]
         screen.norms[0, slot] = norm * (1 - screen.gamma) - TINY if near else FAR

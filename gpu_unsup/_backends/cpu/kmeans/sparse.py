@@ -14,10 +14,10 @@ from gpu_unsup._backends.cpu import simd
 from gpu_unsup._backends.cpu.jit import helper, inline, kernel
 from gpu_unsup._backends.cpu.kmeans.points import entry, points_aside
 from gpu_unsup._backends.cpu.kmeans.screen import TINY
-from gpu_unsup._backends.cpu.kmeans.sums import two_sum
 from gpu_unsup._backends.cpu.pool import run_spans
 from gpu_unsup._backends.cpu.simd import DOUBLE_LANES, LANES
 from gpu_unsup._backends.cpu.tile import aligned
+from gpu_unsup._backends.cpu.twofold import two_product, two_sum
 from gpu_unsup._backends.protocol import Block, HostArray
 
 # Centres that one pass over a row's values serves.
@@ -184,9 +184,8 @@ def add_moves(
             if weight == 0 or not low <= label < high:
                 continue
             for at in range(X.indptr[row], X.indptr[row + 1]):
-                x = data[at] * entry(X.factor, row) * per_unit
-                error = simd.exact_fma(simd.splat(x, 1), weight, -(x * weight))[0]
-                _add(flat, base + indices[at], width, x * weight, error)
+                term, error = two_product(data[at] * entry(X.factor, row) * per_unit, weight)
+                _add(flat, base + indices[at], width, term, error)
             _add(flat, base + width - DOUBLE_LANES, width, weight, 0.0)
             _add(flat, base + width - DOUBLE_LANES + 1, width, sign, 0.0)
             entered += 1 - leaving
@@ -212,9 +211,7 @@ def label_rows(block: Block, values: HostArray, unit: float) -> tuple[HostArray,
 
 def assigned_distances(block: Block, labels: HostArray, values: HostArray, unit: float) -> HostArray:
     X, table, out = csr_of(block), table_of(values, unit, np.float64, products=False), np.empty(len(labels))
-    run_spans(
-        lambda start, stop: assigned(X, start, stop, labels, table, out), len(labels), work_per_row(X, 1)
-    )
+    run_spans(lambda a, b: assigned(X, a, b, labels, table, out), len(labels), work_per_row(X, 1))
     return out
 
 

@@ -14,19 +14,12 @@ from gpu_unsup._backends.cpu.jit import inline, kernel
 from gpu_unsup._backends.cpu.kmeans.points import LOOK_AHEAD, Points, entry, padded
 from gpu_unsup._backends.cpu.simd import DOUBLE_LANES, LANES
 from gpu_unsup._backends.cpu.source import fetch, locate, prefetch_row
+from gpu_unsup._backends.cpu.twofold import two_sum
 from gpu_unsup._backends.protocol import HostArray
 
 
 def no_sums(k: int, d: int, parts: int = 1) -> HostArray:
     return np.zeros((parts, k, 2, padded(d) + DOUBLE_LANES))
-
-
-@inline
-def two_sum(a: Any, b: Any) -> tuple[Any, Any]:
-    """Return the rounded sum and its exact error (Knuth)."""
-    total = a + b
-    from_b = total - a
-    return total, (a - (total - from_b)) + (b - from_b)
 
 
 @inline
@@ -40,9 +33,8 @@ def _add(sums: Any, at: int, width: int, high: Any, low: Any) -> None:
 def _add_run(sums: Any, at: int, width: int, high: Any, low: Any, count: int) -> None:
     _add(sums, at, width, simd.part(high, 0, DOUBLE_LANES), simd.part(low, 0, DOUBLE_LANES))
     if count > DOUBLE_LANES:
-        _add(
-            sums, at + DOUBLE_LANES, width, simd.part(high, 1, DOUBLE_LANES), simd.part(low, 1, DOUBLE_LANES)
-        )
+        at += DOUBLE_LANES
+        _add(sums, at, width, simd.part(high, 1, DOUBLE_LANES), simd.part(low, 1, DOUBLE_LANES))
 
 
 @inline
@@ -89,11 +81,8 @@ def add_moves(
         ahead = min(at + LOOK_AHEAD, stop - 1)
         prefetch_row(source, listed[ahead] if rows.size else ahead)
         row = listed[at] if rows.size else at
-        weight, new, old = (
-            entry(points.weight, row),
-            simd.raw(labels)[row],
-            simd.raw(left)[at] if rows.size else -1,
-        )
+        weight, new = entry(points.weight, row), simd.raw(labels)[row]
+        old = simd.raw(left)[at] if rows.size else -1
         if weight == 0 or not (low <= new < high or low <= old < high):
             continue
         handle, factor = locate(source, row, spare), entry(points.factor, row)

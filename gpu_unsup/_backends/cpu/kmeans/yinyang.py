@@ -145,19 +145,8 @@ def assign(
                 undecided &= undecided - 1
                 # The likeliest centre may lose, and its group's bound leaves it out.
                 lower[slot_of[labels[i]] // size * batch + i] = 0
-                own = tail(lower, i, np.float32)
-                labels[i] = settle(
-                    points,
-                    top + i,
-                    values,
-                    per_unit,
-                    screen,
-                    scratch,
-                    place_of[i],
-                    upper[i],
-                    own,
-                    plan,
-                )
+                own, place, most = tail(lower, i, np.float32), place_of[i], upper[i]
+                labels[i] = settle(points, top + i, values, per_unit, screen, scratch, place, most, own, plan)
                 invalid += labels[i] < 0
             if drift.size:
                 left = simd.load(before, at, LANES)

@@ -84,12 +84,8 @@ def _moved(
 ) -> tuple[CudaCenters, Array]:
     """Return the centres at ``values``. With new ``sums`` their travel starts afresh, and is reported."""
     xp, (k, d), frame = runtime.xp, values.shape, old.frame
-    travel, drift, squares, movement = (
-        xp.empty(k, np.float32),
-        xp.empty(k, np.float32),
-        xp.empty(k),
-        xp.empty(4),
-    )
+    travel, drift = xp.empty(k, np.float32), xp.empty(k, np.float32)
+    squares, movement = xp.empty(k), xp.empty(4)
     travelled, words = (old.travel, None) if sums is None else (None, sums.words)
     arguments = old.values, values, d, frame.per_unit, frame.scale, travelled, travel, squares
     runtime.launch(MEASURE_TRAVEL, k, _threads(d), *arguments)

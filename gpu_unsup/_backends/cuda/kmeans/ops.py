@@ -98,9 +98,8 @@ class CudaKMeans:
         elif _is_fused(piece, centers):
             fused.step(self.runtime, piece, centers, labels, leads, None)
         elif kept is None:
-            screen.label(
-                self.runtime, piece, screen.pack(self.runtime, piece, centers.frame), centers, labels, leads
-            )
+            packed = screen.pack(self.runtime, piece, centers.frame)
+            screen.label(self.runtime, piece, packed, centers, labels, leads)
         else:
             packed = screen.PackedRows(kept.values[piece.span], kept.measures[piece.span])
             screen.label(self.runtime, piece, packed, centers, labels, leads)

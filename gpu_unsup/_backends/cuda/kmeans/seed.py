@@ -26,22 +26,9 @@ def seed(runtime: Runtime, piece: Piece, draws: HostArray, unit: float) -> HostA
     before = tried = None
     for step in range(k + 1):
         costs, drawn = buffers[step % 2]
-        runtime.launch(
-            DRAW_SEEDS,
-            trials,
-            256,
-            *(
-                piece.rows,
-                weight,
-                weight_subtotals,
-                before,
-                subtotals,
-                tried,
-                winner,
-                chosen[max(step - 1, 0) :],
-            ),
-            *(on_device[step] if step < k else None, 1 / unit, drawn, *panel),
-        )
+        last_step = before, subtotals, tried, winner, chosen[max(step - 1, 0) :]
+        this_step = on_device[step] if step < k else None, 1 / unit, drawn, *panel
+        runtime.launch(DRAW_SEEDS, trials, 256, piece.rows, weight, weight_subtotals, *last_step, *this_step)
         if step < k:
             arguments = piece.rows, weight, *panel, trials, 1 / unit, before, winner, costs, subtotals
             runtime.launch(TRY_SEEDS, (chunks, blocks(trials, _SIDE_BY_SIDE)), 256, *arguments)

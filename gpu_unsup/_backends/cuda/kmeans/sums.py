@@ -147,9 +147,8 @@ def label_totals(runtime: Runtime, labels: Array, values: Array, k: int) -> Host
         sums = join(runtime, post(runtime, piece, labels[piece.span], None, k, window), sums)
     assert sums is not None
     rounded = xp.empty(k)
-    runtime.launch(
-        ROUND_TOTALS, blocks(k, 256), 256, sums.words, window.limbs, sums.cells, window.base, k, rounded
-    )
+    arguments = sums.words, window.limbs, sums.cells, window.base, k, rounded
+    runtime.launch(ROUND_TOTALS, blocks(k, 256), 256, *arguments)
     totals: HostArray = rounded.get()
     if int(sums.words[_INVALID]):
         spoiled = xp.flatnonzero(~xp.isfinite(values) & (labels >= 0))
