@@ -234,3 +234,16 @@ __global__ void join_points(int method, int form, int d, const double* rows, dou
     const i64 pair = grid_thread() / WARP;
     if (pair < n_pairs) cloud.join(kept[pair], emptied[pair], size[kept[pair]], size[emptied[pair]], lane_index(), WARP);
 }
+
+// One warp merges all the pairs in order, and keeps the sizes.
+__global__ void join_in_order(int method, int form, int d, const double* rows, double* high, double* low, double* weight,
+                              double* share, i64* next, double* size, const i64* kept, const i64* emptied, i64 n_pairs) {
+    const Cloud<double, i64> cloud = {method, form, d, rows, high, low, weight, share, next};
+    for (i64 pair = 0; pair < n_pairs; ++pair) {
+        const i64 a = kept[pair], b = emptied[pair];
+        cloud.join(a, b, size[a], size[b], lane_index(), WARP);
+        __syncwarp();
+        if (lane_index() == 0) size[a] += size[b], size[b] = 0;
+        __syncwarp();
+    }
+}

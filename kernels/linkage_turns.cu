@@ -9,11 +9,11 @@
 // and `scratch` starts with that Merge. Two results of each block follow it.
 enum State { DONE, QUERY, EMPTIED, TICKETS };
 
-// `costs` is the condensed matrix, or null where the clusters are points.
+// `costs` is the condensed matrix, or null where the clusters are points. No merge is above `limit`.
 __global__ void __launch_bounds__(256, 2)
     take_turns(int method, int form, int d, const double* rows, double* high, double* low, double* weight,
                double* share, i64* next, double* costs, i64 n, double* size, i64* nearest, double* cost, i64* checked,
-               i64* changed, i64* pairs, double* heights, i64 stop, i64 spared, int n_turns, int* state,
+               i64* changed, i64* pairs, double* heights, i64 stop, double limit, int n_turns, int* state,
                double* scratch) {
     const Cloud<double, i64> cloud = {method, form, d, rows, high, low, weight, share, next};
     Merge* const pending = reinterpret_cast<Merge*>(scratch);
@@ -60,9 +60,10 @@ __global__ void __launch_bounds__(256, 2)
         // Every thread makes the same decision, and after a barrier one of them writes it down.
         const bool own_turn = query >= 0 && found.cost <= bound.cost;
         i64 a = own_turn ? query : bound.slot, b = -1;
-        if (done < stop && (own_turn || changed[nearest[a]] <= checked[a])) b = own_turn ? found.slot : nearest[a];
-        if (b >= 0 && b == spared) b = a, a = spared;
-        const Merge merge = {b < 0 ? 0 : size[a], b < 0 ? 0 : size[b], own_turn ? found.cost : bound.cost};
+        const double least = own_turn ? found.cost : bound.cost;
+        const bool going = done < stop && least <= limit;
+        if (going && (own_turn || changed[nearest[a]] <= checked[a])) b = own_turn ? found.slot : nearest[a];
+        const Merge merge = {b < 0 ? 0 : size[a], b < 0 ? 0 : size[b], least};
         __syncthreads();
         if (b >= 0 && !costs) cloud.join(a, b, merge.size_a, merge.size_b, threadIdx.x, blockDim.x);
         if (threadIdx.x > 0) continue;
@@ -74,7 +75,7 @@ __global__ void __launch_bounds__(256, 2)
             cost[a] = cost[b] = infinity<double>();
             *pending = merge;
         }
-        state[DONE] = done + (b >= 0), state[QUERY] = done < stop && a != spared ? a : -1;
+        state[DONE] = done + (b >= 0), state[QUERY] = going ? a : -1;
         state[EMPTIED] = b, state[TICKETS] = 0;
     }
 }

@@ -15,15 +15,8 @@ from gpu_unsup._data.progress import Report
 from gpu_unsup._data.rows import Rows
 from gpu_unsup.cluster.bundles import relink
 from gpu_unsup.cluster.linkage_points import bytes_needed, distinct_points, form_of, metric_points, rescale
-from gpu_unsup.cluster.merging import (
-    Merges,
-    host_ops,
-    matrix_capacity,
-    measure_points,
-    merge_centres,
-    merge_matrix,
-    merge_members,
-)
+from gpu_unsup.cluster.members import matrix_capacity, measure_points, merge_members
+from gpu_unsup.cluster.merging import Merges, host_ops, merge_centres, merge_matrix
 from gpu_unsup.cluster.spanning import span
 from gpu_unsup.metrics.narrow import NARROW
 from gpu_unsup.metrics.points import scaled

@@ -16,7 +16,7 @@ from gpu_unsup._backends.cpu.linkage import ops as cpu_ops
 from gpu_unsup._backends.cpu.linkage import points as cpu_points
 from gpu_unsup._backends.cuda.linkage import points as cuda_points
 from gpu_unsup._backends.cuda.linkage import turns as cuda_turns
-from gpu_unsup.cluster import merging
+from gpu_unsup.cluster import members
 from tests.cluster.trees import MEMBER_METHODS, METHODS, assert_same_tree, blobs, distances, replay
 from tests.metrics.reference import narrow_angle
 
@@ -32,11 +32,16 @@ def from_points(monkeypatch):
 @pytest.fixture
 def no_room(monkeypatch, from_points):
     """Make small inputs go the way of large ones: rounds, and a matrix for the last few clusters alone."""
-    monkeypatch.setattr(merging, "matrix_capacity", lambda backend: 12)
+    monkeypatch.setattr(members, "matrix_capacity", lambda backend: 12)
     monkeypatch.setattr(cpu_points, "_ROUND_WORK", 0)
     monkeypatch.setattr(cpu_points, "_LEAST_REBUILT", 16)
-    monkeypatch.setattr(cpu_points, "_LARGE", 4.0)
     monkeypatch.setattr(cpu_ops, "block_side", 50)
+
+
+@pytest.fixture(params=["turns", "stages"])
+def past_the_budget(request, monkeypatch, no_room):
+    for name in ("_ROUND_SHARE", "_TURN_SHARE"):
+        monkeypatch.setattr(cpu_points, name, np.inf if request.param == "turns" else 0)
 
 
 @pytest.fixture(params=["tree", "tile"])
@@ -145,7 +150,7 @@ def test_each_cpu_search_takes_other_norms_far_from_the_origin(cpu_search, metho
 def test_each_cuda_screen_gives_scipys_tree_over_many_tiles(
     cuda, from_points, monkeypatch, method, capability
 ):
-    monkeypatch.setattr(merging, "matrix_capacity", lambda backend: 150)
+    monkeypatch.setattr(members, "matrix_capacity", lambda backend: 150)
     monkeypatch.setattr(cuda_points, "_WAVES", 0)
     monkeypatch.setattr(cuda_points, "_LAUNCH_WORK", 3e7)
     X = blobs(1300, 2) if method == "single" else blobs(700 if capability == 90 else 300, 35)
@@ -225,7 +230,7 @@ def test_many_copies_of_three_points_leave_three_clusters(device, method):
     st.sampled_from([2.0**-70, 1, 2.0**70]),
     st.randoms(),
 )
-def test_ties_copies_order_shift_and_scale_never_spoil_a_merge(no_room, X, shift, scale, random):
+def test_ties_copies_order_shift_and_scale_never_spoil_a_merge(past_the_budget, X, shift, scale, random):
     X = np.r_[X, X[:1] + 1, X[:2]]
     X = (X[random.sample(range(len(X)), len(X))] + shift) * scale
     D = distances(X)
@@ -299,10 +304,27 @@ def test_large_clusters_that_absorb_rows_one_by_one_stay_exact(device, no_room, 
     st.sampled_from(["euclidean", "sqeuclidean", "cityblock", "cosine"]),
     st.sampled_from([1, 3, 9]),
 )
-def test_large_clusters_merge_with_each_other_on_time(no_room, seed, method, metric, apart):
+def test_large_clusters_merge_with_each_other_on_time(past_the_budget, seed, method, metric, apart):
     r = np.random.default_rng(seed)
     X = r.normal(size=(400, 30)) * r.lognormal(size=(400, 1)) + apart * r.normal(size=(5, 30)).repeat(80, 0)
     assert_same_tree(linkage(X, method, metric, device="cpu"), hierarchy.linkage(X, method, metric))
+
+
+@pytest.mark.parametrize("name", HARD)
+def test_every_merge_is_a_minimum_past_the_budget(past_the_budget, name):
+    for metric in ("euclidean", "manhattan"):
+        D = distances(HARD[name], metric)
+        for method in MEMBER_METHODS:
+            replay(linkage(HARD[name], method, metric, device="cpu"), D, method)
+
+
+@pytest.mark.parametrize("method", MEMBER_METHODS)
+def test_stages_pass_on_the_costs_between_several_large_clusters(device, no_room, monkeypatch, method):
+    monkeypatch.setattr(members, "matrix_capacity", lambda backend: 40)
+    monkeypatch.setattr(members, "_LARGE_SHARE", 0.7)
+    r = np.random.default_rng(0)
+    X = r.normal(size=(200, 40)) * r.lognormal(size=(200, 1)) + r.normal(size=(4, 40)).repeat(50, 0)
+    assert_same_tree(linkage(X, method, device=device), hierarchy.linkage(X, method))
 
 
 @pytest.mark.card(memory=2**20)

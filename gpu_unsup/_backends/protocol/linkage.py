@@ -57,11 +57,12 @@ class Clusters(Protocol):
     def rounds(self, n_left: int) -> Rounds | None:
         """Return the means to work in rounds, unless single merges are cheaper for so few clusters."""
 
-    def merge_in_turn(self, done: int, stop: int, spared: int) -> int:
+    def merge_in_turn(self, done: int, stop: int, limit: float) -> int | None:
         """Make the cheapest merge again and again, keep the ledger, and return the merges done in all.
 
         This searches for a stale slot only when its bound is the least of all. It ends at ``stop`` merges,
-        or sooner to let Ctrl-C be heard. The slot ``spared``, or -1, is kept and left at infinite cost.
+        or sooner to let Ctrl-C be heard. None says that it will make no more: a matrix has none left up to
+        ``limit``, or points, which take no limit, find the searches among their members too dear.
         """
 
 
@@ -71,6 +72,9 @@ class Points(Clusters, Rounds, Protocol):
     @property
     def shares(self) -> Array:
         """Each point's part in its cluster's mean distance, under the methods that use members."""
+
+    def join_in_order(self, kept: Array, emptied: Array) -> None:
+        """Merge pairs of clusters one after another, and keep the ledger's sizes."""
 
     def regroup(self, groups: Array) -> None:
         """From now on, let a slot find only slots of other groups. Each starts in a group of its own."""

@@ -61,7 +61,7 @@ def _apart(form: int, rows: Any, d: int, a: int, b: int) -> Any:
 
 
 @inline
-def centre_gap(cloud: Cloud, form: int, a: int, b: int) -> Any:
+def _centre_gap(cloud: Cloud, form: int, a: int, b: int) -> Any:
     """Return the distance between two centres, squared if the form's costs are."""
     total = simd.splat(0.0, _STEP)
     for column in range(0, cloud.d, _STEP):
@@ -76,7 +76,7 @@ def exact_cost(cloud: Cloud, a: int, b: int, best: float) -> tuple[float, int]:
     d = cloud.d
     if cloud.method >= WARD:
         weight = simd.raw(cloud.weight)
-        return 2 * centre_gap(cloud, EUCLIDEAN, a, b) / (weight[a] + weight[b]), 1
+        return 2 * _centre_gap(cloud, EUCLIDEAN, a, b) / (weight[a] + weight[b]), 1
     if cloud.method == SINGLE:
         return _apart(cloud.form, cloud.rows, d, a, b), 1
     share, following = simd.raw(cloud.share), simd.raw(cloud.next)

@@ -22,7 +22,7 @@ def _link(method: int, costs: Any, reals: Any, wholes: Any, pairs: Any, matrix: 
     for slot in range(n):
         ledger.size[slot], nearest[slot], checked[slot], live[slot] = 1, slot, -1, slot
     # Numba would compile the loop once more for a literal 0.
-    merge_matrix(Matrix(method, costs, live), ledger, matches, int(np.int64(0)), n - 1)
+    merge_matrix(Matrix(method, costs, live), ledger, matches, int(np.int64(0)), n - 1, np.inf)
     number_merges(pairs, matches, matrix)
     height = 0.0
     for at in range(n - 1):

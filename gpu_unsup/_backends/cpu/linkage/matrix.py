@@ -102,5 +102,5 @@ _loop = take_turns(_search, _join)
 
 
 @kernel
-def merge_matrix(matrix: Matrix, ledger: Ledger, matches: Any, done: int, stop: int) -> int:
-    return _loop(matrix, ledger, matches, done, stop, -1)
+def merge_matrix(matrix: Matrix, ledger: Ledger, matches: Any, done: int, stop: int, limit: float) -> int:
+    return _loop(matrix, ledger, matches, done, stop, limit)[0]

@@ -50,9 +50,11 @@ class _CpuMatrix:
     def rounds(self, n_left: int) -> None:
         return None
 
-    def merge_in_turn(self, done: int, stop: int, spared: int) -> int:
+    def merge_in_turn(self, done: int, stop: int, limit: float) -> int | None:
+        if self._ledger.cost.min() > limit:
+            return None
         matches = np.empty(2 * len(self._ledger.size), np.int64)
-        return merge_matrix(self._matrix, self._ledger, matches, done, stop)
+        return merge_matrix(self._matrix, self._ledger, matches, done, stop, limit)
 
 
 def matrix(method: int, costs: HostArray, ledger: Ledger) -> Clusters:

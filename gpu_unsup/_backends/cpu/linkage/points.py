@@ -30,8 +30,9 @@ _LEAST_STEPS = 8
 _TASK_VALUES = 1 << 23
 # Rows whose median is the screen's origin. One far row would drag a mean away from all the others.
 _ORIGIN_SAMPLE = 31
-# From this size, a search through a cluster's members costs more than a pass over all the sizes.
-_LARGE = 32.0
+# Clusters held as their members are *crowded* once their centres screen so little that stages are cheaper:
+# when a round's search measures this share of the points, or a single merge reads that share.
+_ROUND_SHARE, _TURN_SHARE = 0.1, 1.0
 
 
 class CpuPoints:
@@ -45,7 +46,7 @@ class CpuPoints:
             method, form, d, points, high, low, weight, np.arange(n), np.ones(n), np.full(n, -1)
         )
         self._plant(np.flatnonzero(ledger.size))
-        self._screened = -1
+        self._screened, self._crowded = -1, False
 
     def _plant(self, slots: HostArray) -> None:
         self._tree = tree.plant(self._cloud, slots)
@@ -59,7 +60,7 @@ class CpuPoints:
         return self._n_planted // 2 if self._n_planted > _LEAST_REBUILT else 0
 
     def rounds(self, n_left: int) -> Rounds | None:
-        return self if n_left * n_left * (self._cloud.d + 8) > _ROUND_WORK else None
+        return self if n_left * n_left * (self._cloud.d + 8) > _ROUND_WORK and not self._crowded else None
 
     @property
     def shares(self) -> Any:
@@ -70,20 +71,23 @@ class CpuPoints:
         tree.fit(self._cloud, self._tree, self._cloud.d + 1)
 
     def join(self, kept: HostArray, emptied: HostArray) -> None:
+        tree.join_pairs(self._cloud, self._tree, self._ledger.size.copy(), kept, emptied)
+        self._n_left -= len(kept)
+
+    def join_in_order(self, kept: HostArray, emptied: HostArray) -> None:
         tree.join_pairs(self._cloud, self._tree, self._ledger.size, kept, emptied)
         self._n_left -= len(kept)
 
-    def merge_in_turn(self, done: int, stop: int, spared: int) -> int:
+    def merge_in_turn(self, done: int, stop: int, limit: float) -> int | None:
+        if self._crowded:
+            return None
         self._tend()
         stop = min(stop, done + self._n_left - self._replant_at())
-        ledger, large = self._ledger, _LARGE if spared >= 0 else np.inf
-        if spared >= 0:
-            # The spared cluster may have answered for its pairs with those that wait, so they look again.
-            ledger.cost[(ledger.checked < 0) & (ledger.size >= large)] = 0
-            ledger.cost[spared] = np.inf
-        state = State(self._cloud, self._tree, _pending(), large, spared)
-        now = merge_points(state, ledger, np.empty(2 * len(ledger.size), np.int64), done, stop)
+        state, n = State(self._cloud, self._tree, _pending()), len(self._ledger.size)
+        now, work = merge_points(state, self._ledger, np.empty(2 * n, np.int64), done, stop)
         self._n_left -= now - done
+        dear = work > _TURN_SHARE * (now - done) * n * (self._cloud.d + 8)
+        self._crowded = dear and self._cloud.method < WARD
         return now
 
     def search(self, slots: HostArray, limits: HostArray | None = None) -> None:
@@ -91,7 +95,7 @@ class CpuPoints:
         bars = np.full(len(slots), np.inf) if limits is None else limits
         nearest, cost = self._ledger.nearest, self._ledger.cost
 
-        def climb(part: slice) -> int:
+        def climb(part: slice) -> tuple[int, int]:
             some, below = np.ascontiguousarray(slots[part]), np.ascontiguousarray(bars[part])
             return tree.search_tree(self._cloud, self._tree, some, below, nearest, cost, _pending())
 
@@ -99,12 +103,13 @@ class CpuPoints:
             climb(slice(None))
             return
         stride = len(slots) // _PROBES
-        steps = climb(slice(stride // 2, stride * _PROBES, stride)) / _PROBES
+        steps, settled = (count / _PROBES for count in climb(slice(stride // 2, stride * _PROBES, stride)))
+        self._crowded |= self._cloud.method < WARD and settled > _ROUND_SHARE * len(cost)
         if _prefer_tiles(steps, self._n_left):
             cost[slots] = bars
-            self._search_tiles(slots)
+            self._search_tiles(slots, settled)
             return
-        values = steps * WIDTH * (self._cloud.d + 8)
+        values = (steps * WIDTH + settled) * (self._cloud.d + 8)
         size = int(min(_TASK_VALUES // values, len(slots) // 8)) + 1
         n_tasks = -(-len(slots) // size)
         run_tasks(lambda at: climb(slice(at * size, (at + 1) * size)), n_tasks, 10 * values * len(slots))
@@ -117,7 +122,7 @@ class CpuPoints:
         rows = np.empty((len(high), screen.row_width(d)), np.float32)
         return screen.Screen(sample[len(sample) // 2], scale, error_rate(rows.shape[1]), rows)
 
-    def _search_tiles(self, slots: HostArray) -> None:
+    def _search_tiles(self, slots: HostArray, settled: float) -> None:
         cloud, ledger, rows, d = self._cloud, self._ledger, self._screen, self._cloud.d
         moved = np.flatnonzero(ledger.changed > self._screened)
         run_spans(lambda start, stop: screen.write_rows(cloud, rows, moved[start:stop]), len(moved), 30 * d)
@@ -132,7 +137,7 @@ class CpuPoints:
                 cloud, self._tree, rows, live, bounds, some, ledger.nearest, ledger.cost, scratch
             )
 
-        run_spans(sweep, len(slots), 2 * (len(live) + 2000) * (d + 2), PANEL)
+        run_spans(sweep, len(slots), 2 * (len(live) + 2000 + 20 * settled) * (d + 2), PANEL)
 
 
 def _pending() -> HostArray:

@@ -208,21 +208,24 @@ def find_nearest(cloud: Cloud, tree: Tree, a: int, limit: float, pending: Any) -
 
 @kernel
 def join_pairs(cloud: Cloud, tree: Tree, size: Any, kept: Any, emptied: Any) -> None:
+    """Merge pairs in order, and keep ``size`` up to date."""
     for at in range(len(kept)):
-        join_in_tree(cloud, tree, simd.raw(size), simd.raw(kept)[at], simd.raw(emptied)[at])
+        a, b = kept[at], emptied[at]
+        join_in_tree(cloud, tree, simd.raw(size), a, b)
+        size[a], size[b] = size[a] + size[b], 0
 
 
 @kernel
 def search_tree(
     cloud: Cloud, tree: Tree, slots: Any, limits: Any, nearest: Any, cost: Any, pending: Any
-) -> int:
-    """Search for each of ``slots``, and return the steps taken."""
-    last_group, group_best, total = -1, np.inf, 0
+) -> tuple[int, int]:
+    """Search for each of ``slots``, and return the steps taken and the distances that settled them."""
+    last_group, group_best, all_steps, all_settled = -1, np.inf, 0, 0
     for at in range(len(slots)):
         a = simd.raw(slots)[at]
         if simd.raw(cloud.group)[a] != last_group:
             last_group, group_best = simd.raw(cloud.group)[a], simd.raw(limits)[at]
-        b, found, steps, _ = find_nearest(cloud, tree, a, group_best, pending)
+        b, found, steps, settled = find_nearest(cloud, tree, a, group_best, pending)
         simd.raw(nearest)[a], simd.raw(cost)[a] = b, found
-        group_best, total = min(group_best, found), total + steps
-    return total
+        group_best, all_steps, all_settled = min(group_best, found), all_steps + steps, all_settled + settled
+    return all_steps, all_settled

@@ -32,14 +32,15 @@ def replay(winner: Any, cost: Any, n: int, slot: int) -> None:
         match >>= 1
 
 
-def take_turns(search: Callable[..., int], join: Callable[..., int]) -> Callable[..., int]:
+def take_turns(search: Callable[..., int], join: Callable[..., int]) -> Callable[..., tuple[int, int]]:
     """Make the loop for one way to hold clusters. Both functions return the values that they read.
 
-    ``search(state, ledger, a)`` sets a slot's ``nearest`` and ``cost``, or leaves it stale with a higher
-    bound. ``join(state, ledger, winner, a, b, now)`` merges ``b`` into ``a``.
+    ``search(state, ledger, a)`` sets a slot's ``nearest`` and ``cost``.
+    ``join(state, ledger, winner, a, b, now)`` merges ``b`` into ``a``. The loop returns the merges done in
+    all, and the values read.
     """
 
-    def loop(state: Any, ledger: Ledger, matches: Any, done: int, stop: int, spared: int) -> int:
+    def loop(state: Any, ledger: Ledger, matches: Any, done: int, stop: int, limit: float) -> tuple[int, int]:
         size, nearest, cost = simd.raw(ledger.size), simd.raw(ledger.nearest), simd.raw(ledger.cost)
         checked, changed, pairs = simd.raw(ledger.checked), simd.raw(ledger.changed), simd.raw(ledger.pairs)
         n, winner, work = len(ledger.size), simd.raw(matches), 0
@@ -47,7 +48,7 @@ def take_turns(search: Callable[..., int], join: Callable[..., int]) -> Callable
             winner[n + slot] = slot
         for match in range(n - 1, 0, -1):
             _play(winner, cost, match)
-        while done < stop and work < WORK_PER_CALL:
+        while done < stop and work < WORK_PER_CALL and cost[winner[1]] <= limit:
             a = winner[1]
             b = nearest[a]
             if changed[b] > checked[a]:
@@ -55,16 +56,14 @@ def take_turns(search: Callable[..., int], join: Callable[..., int]) -> Callable
                 work += search(state, ledger, a)
             else:
                 simd.raw(ledger.heights)[done] = cost[a]
-                if b == spared:
-                    a, b = b, a
                 pairs[2 * done], pairs[2 * done + 1] = a, b
                 done += 1
                 work += join(state, ledger, winner, a, b, done)
                 size[a], size[b] = size[a] + size[b], 0
                 changed[a], changed[b], nearest[a], cost[b] = done, done, b, np.inf
                 replay(winner, cost, n, b)
-                cost[a] = np.inf if a == spared else -1.0
+                cost[a] = 0.0
             replay(winner, cost, n, a)
-        return done
+        return done, work
 
     return inline(loop)

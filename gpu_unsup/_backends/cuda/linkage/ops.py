@@ -41,10 +41,10 @@ class _CudaMatrix:
         arguments = self._method, self._costs, len(size), size, survivors, len(survivors), mate, kept
         self._runtime.launch(JOIN_MATRIX, len(kept), THREADS, *arguments)
 
-    def merge_in_turn(self, done: int, stop: int, spared: int) -> int:
+    def merge_in_turn(self, done: int, stop: int, limit: float) -> int | None:
         # An entry of a column takes as long to read as this many values side by side.
         no_cloud = self._method, 0, 8, *[None] * 6
-        return merge_in_turn(self._runtime, no_cloud, self._costs, self._ledger, done, stop, spared)
+        return merge_in_turn(self._runtime, no_cloud, self._costs, self._ledger, done, stop, limit)
 
 
 class CudaLinkage:

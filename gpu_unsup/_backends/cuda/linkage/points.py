@@ -18,6 +18,7 @@ _TERMS = "Product", *tiles.TERMS.values()
 PACK_CENTRES = Kernel(_FILE, "pack_centres")
 BOUND_TILES = Kernel(_FILE, "bound_tiles")
 JOIN_POINTS = Kernel(_FILE, "join_points")
+JOIN_IN_ORDER = Kernel(_FILE, "join_in_order")
 TENSOR_SEARCH = Kernel(_FILE, "search_points", ["TensorScreen"], least_capability=80)
 PLAIN_SEARCH = Kernel(_FILE, "search_points", [f"PlainScreen<{term}>" for term in _TERMS])
 
@@ -38,30 +39,20 @@ def _choose_screen(runtime: Runtime, form: int) -> tuple[Kernel, tiles.Tile]:
     if form < MANHATTAN and runtime.tensor_cores:
         return TENSOR_SEARCH["TensorScreen"], tiles.NARROW
     # This screen keeps its stage in static shared memory.
-    return PLAIN_SEARCH[f"PlainScreen<{tiles.TERMS.get(form, 'Product')}>"], tiles.PLAIN._replace(
-        shared_bytes=0
-    )
+    term = tiles.TERMS.get(form, "Product")
+    return PLAIN_SEARCH[f"PlainScreen<{term}>"], tiles.PLAIN._replace(shared_bytes=0)
 
 
 class CudaPoints:
     def __init__(self, runtime: Runtime, method: int, form: int, points: Array, ledger: Ledger) -> None:
         xp, (n, d) = runtime.xp, points.shape
-        self._runtime, self._ledger, self._form, self._d = runtime, ledger, form, d
+        self._runtime, self._ledger, self._method, self._form, self._d = runtime, ledger, method, form, d
         # In single linkage no centre moves.
         self._high, self._low = points if method == SINGLE else points.copy(), xp.zeros((n, d))
         self._weight = 1 / ledger.size if method == WARD else xp.ones(n)
         self._group, self.shares = xp.arange(n), xp.ones(n)
-        self._cloud = (
-            method,
-            form,
-            d,
-            points,
-            self._high,
-            self._low,
-            self._weight,
-            self.shares,
-            xp.full(n, -1),
-        )
+        centres = self._high, self._low, self._weight
+        self._cloud = method, form, d, points, *centres, self.shares, xp.full(n, -1)
         self._depth = tiles.padded_depth(d)
 
     def rounds(self, n_left: int) -> Rounds:
@@ -76,8 +67,16 @@ class CudaPoints:
             JOIN_POINTS, grid, THREADS, *self._cloud, self._ledger.size, kept, emptied, len(kept)
         )
 
-    def merge_in_turn(self, done: int, stop: int, spared: int) -> int:
-        return merge_in_turn(self._runtime, self._cloud, None, self._ledger, done, stop, spared)
+    def join_in_order(self, kept: Array, emptied: Array) -> None:
+        self._runtime.launch(
+            JOIN_IN_ORDER, 1, WARP, *self._cloud, self._ledger.size, kept, emptied, len(kept)
+        )
+
+    def merge_in_turn(self, done: int, stop: int, limit: float) -> int | None:
+        if self._method < WARD:
+            # One thread would measure all the pairs of two clusters' members.
+            return None
+        return merge_in_turn(self._runtime, self._cloud, None, self._ledger, done, stop, limit)
 
     @cached_property
     def _frame(self) -> tuple[Array, float]:
@@ -112,18 +111,10 @@ class CudaPoints:
         ledger.cost[slots] = np.inf if limits is None else _OVERREACH * limits
         queries = *self._pack(slots, tile.rows, -2 if self._form < MANHATTAN else 1), len(slots)
         candidates = *self._pack(live, tile.columns, 1), blocks(len(live), tile.columns)
-        arguments = (
-            *self._cloud,
-            self._frame[1],
-            self._depth,
-            *queries,
-            *candidates,
-            xp.searchsorted(live, slots),
-        )
-        n_blocks = blocks(len(slots), tile.rows)
-        size = max(
-            _WAVES * runtime.card.multiprocessors, int(_LAUNCH_WORK / (tile.rows * len(live) * self._depth))
-        )
+        homes = xp.searchsorted(live, slots)
+        arguments = *self._cloud, self._frame[1], self._depth, *queries, *candidates, homes
+        n_blocks, block_work = blocks(len(slots), tile.rows), tile.rows * len(live) * self._depth
+        size = max(_WAVES * runtime.card.multiprocessors, int(_LAUNCH_WORK / block_work))
         for first in range(0, n_blocks, size):
             if first:
                 ledger.cost[:1].get()

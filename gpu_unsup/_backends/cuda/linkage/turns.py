@@ -27,20 +27,19 @@ def merge_in_turn(
     ledger: Ledger,
     done: int,
     stop: int,
-    spared: int,
-) -> int:
+    limit: float,
+) -> int | None:
     """``cloud`` holds the arguments of a ``Cloud``, whose arrays are None beside a matrix of ``costs``."""
     xp, n, d = runtime.xp, len(ledger.size), cloud[2]
     most = _BLOCKS_PER_MULTIPROCESSOR * runtime.card.multiprocessors
     grid = 1 if n * d <= _ONE_BLOCK_VALUES else min(blocks(n, THREADS), most)
-    state, scratch, query = xp.asarray(np.array([done, -1, -1, 0], np.int32)), xp.empty(3 + 4 * grid), -1
-    while done < stop or query >= 0:
+    state, scratch = xp.asarray(np.array([done, -1, -1, 0], np.int32)), xp.empty(3 + 4 * grid)
+    arguments, now, query = (*cloud, costs, n, *ledger, stop, limit), done, 0
+    while query >= 0:
         # A merge takes a turn or a few. Turns after the last do nothing.
-        turns = min(_TURNS_PER_LOOK, 2 * (stop - done) + 2)
+        turns = min(_TURNS_PER_LOOK, 2 * (stop - now) + 2)
         launches, each = (1, turns) if grid == 1 else (turns, 1)
         for _ in range(launches):
-            runtime.launch(
-                TAKE_TURNS, grid, THREADS, *cloud, costs, n, *ledger, stop, spared, each, state, scratch
-            )
-        done, query = state.get()[:2].tolist()
-    return done
+            runtime.launch(TAKE_TURNS, grid, THREADS, *arguments, each, state, scratch)
+        now, query = state.get()[:2].tolist()
+    return now if now > done else None
