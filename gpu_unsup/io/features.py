@@ -166,13 +166,14 @@ def _settle(table: Table, at: int, column: Column, mark: str) -> Floats:
 
 def _ends_in_totals(columns: Sequence[Floats]) -> bool:
     """Tell whether the last row is the sum of the others, in most of the columns that can show it."""
-    # With few terms or few columns, an ordinary row can be a sum by chance.
-    telling = [v for v in columns if abs(v[-1]) > 0 and np.count_nonzero(np.abs(v[:-1]) > 0) >= 3]
     with np.errstate(over="ignore", invalid="ignore"):
-        sums = sum(
-            bool(np.isclose(np.nansum(v[:-1], dtype=np.float64), v[-1], rtol=1e-6, atol=0)) for v in telling
-        )
-    return 2 * sums > len(telling) and (sums > 1 or len(columns[0]) > 20)
+        summed = [np.isclose(np.nansum(v[:-1], dtype=np.float64), v[-1], rtol=1e-6, atol=0) for v in columns]
+    if not any(summed):
+        return False
+    # With few terms or few columns, an ordinary row can be a sum by chance.
+    telling = [abs(v[-1]) > 0 and np.count_nonzero(np.abs(v[:-1]) > 0) >= 3 for v in columns]
+    sums = np.count_nonzero(np.logical_and(summed, telling))
+    return bool(2 * sums > sum(telling) and (sums > 1 or len(columns[0]) > 20))
 
 
 def _why_no_measurement(table: Table, at: int, values: Floats, zero_padded: bool) -> str | None:

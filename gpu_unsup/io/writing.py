@@ -23,6 +23,8 @@ from gpu_unsup.io.table import Table
 
 # Level 6, the usual one, takes three times as long to save another tenth.
 _GZIP_LEVEL = 3
+# Parquet builds a dictionary of values for each group of rows, which in small groups takes most of the time.
+_GROUP_BYTES = 64 << 20
 _EXACT_INTEGERS = 2**53
 
 
@@ -102,15 +104,18 @@ def _write_parquet(
         schema = pa.schema(f.with_type(pa.float64()) if at in marks else f for at, f in enumerate(schema))
     for name in names:
         schema = schema.append(pa.field(name, pa.from_numpy_dtype(added.values.dtype)))
-    # Measurements seldom repeat, and looking for repeats would take most of the time.
-    repeating = [column.name for column in schema if not pa.types.is_floating(column.type)]
-    with pq.ParquetWriter(file, schema, use_dictionary=repeating) as writer:
+    group: list[Any] = []
+    with pq.ParquetWriter(file, schema) as writer:
         for batch in ahead(table.batches(range(len(table.names)), verbatim=True)):
             for at, mark in marks.items():
                 column = Column()
                 column.add(batch[at])
                 batch[at] = pa.array(column.finish(mark).astype(np.float64), from_pandas=True)
-            writer.write_batch(pa.record_batch(batch + added.take(len(batch[0])), schema=schema))
+            if sum(part.nbytes for part in group) >= _GROUP_BYTES:
+                writer.write_table(pa.Table.from_batches(group))
+                group.clear()
+            group.append(pa.record_batch(batch + added.take(len(batch[0])), schema=schema))
+        writer.write_table(pa.Table.from_batches(group, schema))
 
 
 def _as_cells(values: Any, separator: str, mark: str = ".") -> Any:

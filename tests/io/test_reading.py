@@ -12,7 +12,7 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from gpu_unsup.io import delimited
+from gpu_unsup.io import delimited, writing
 from gpu_unsup.io.features import read_features
 from gpu_unsup.io.formats import open_table
 from gpu_unsup.io.table import TextOptions
@@ -313,6 +313,16 @@ def test_parquet_keeps_its_types_and_converts_to_and_from_text(tmp_path):
     )
     assert output["height"].to_pylist() == [1.62, 1.85, 1.7, None, 1.55]
     assert output["zip"].to_pylist() == [row[4] for row in ROWS]
+
+
+def test_parquet_output_keeps_its_rows_across_groups(tmp_path, monkeypatch):
+    monkeypatch.setattr(delimited, "_MOST_CHARACTERS", 64)
+    monkeypatch.setattr(writing, "_GROUP_BYTES", 500)
+    values = [at / 2 for at in range(200)]
+    output = labelled(*read(tmp_path / "t.csv", "\n".join(map(str, ["x", *values]))), "o.parquet")
+    with pq.ParquetFile(io.BytesIO(output)) as file:
+        assert file.num_row_groups > 2
+        assert file.read().to_pydict() == {"x": values, "cluster": list(range(200))}
 
 
 def test_a_file_that_changes_before_the_output_is_written_is_refused(tmp_path):
