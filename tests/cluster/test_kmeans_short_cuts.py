@@ -124,3 +124,22 @@ def test_the_screen_follows_centres_that_started_far_away(k):
     assert np.abs(state.screen.shift).max() < np.abs(X).max()
     assert_array_equal(state.labels, squares(X, X[:k]).argmin(1))
     assert_array_equal(ops.update(centers, sums, spherical=False)[0].sizes, np.bincount(state.labels))
+
+
+@given(
+    st.integers(0, 2**31),
+    st.sampled_from([KMeans, MiniBatchKMeans]),
+    st.sampled_from([3, 40, 900]),
+    st.integers(-140, 140),
+    st.sampled_from([0, 1e3, 1e9]),
+    st.booleans(),
+)
+def test_our_own_start_finds_clear_groups_in_any_order_and_unit(seed, estimator, d, power, shift, weighted):
+    rng, truth = np.random.default_rng(seed), np.arange(40) % 4
+    X = ((truth[:, None] * 40 + rng.normal(size=(40, d))) + shift) * 10.0**power
+    counts = rng.integers(1, 4, 40)
+    rows = rng.permutation(np.arange(40) if weighted else np.arange(40).repeat(counts))
+    model = estimator(4, random_state=seed).fit(X[rows], sample_weight=counts[rows] if weighted else None)
+    assert_same_partition(model.labels_, truth[rows])
+    means = [np.average(X[truth == group], 0, counts[truth == group]) for group in range(4)]
+    assert_allclose(np.sort(model.cluster_centers_, axis=0), means, rtol=1e-9)
