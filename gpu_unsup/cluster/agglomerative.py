@@ -111,9 +111,8 @@ class AgglomerativeClustering(ClusterMixin, Estimator):  # type: ignore[misc]
             self._metric, self.linkage_matrix_ = metric, matrix
             self.children_, self.distances_ = matrix[:, :2].astype(np.intp), matrix[:, 2].copy()
             self.n_leaves_, self.n_connected_components_ = rows.n_rows, 1
-            self.n_clusters_ = count or count_at(
-                self.distances_, self.distance_threshold, "distance_threshold"
-            )
+            threshold = self.distance_threshold
+            self.n_clusters_ = count or count_at(self.distances_, threshold, "distance_threshold")
             self.labels_ = move(_labels(self.children_, self.n_clusters_), rows.home)
         return self
 
@@ -153,10 +152,11 @@ class AgglomerativeClustering(ClusterMixin, Estimator):  # type: ignore[misc]
         On the training rows this returns ``labels_``, except where a cut splits identical rows. With
         ``metric="precomputed"``, ``X`` holds the distances from each new row to each training row.
         """
-        with self._applying(
-            X, lambda n, d: 0 if self.rows_ is None else work("single", self.n_leaves_, d)
-        ) as rows:
+        with self._applying(X, self._search_work) as rows:
             return rows.map(_predict_step, (self.rows_, move(self.labels_, CPU), self._metric, rows.naming))
+
+    def _search_work(self, n_rows: int, n_columns: int) -> float:
+        return 0 if self.rows_ is None else work("single", self.n_leaves_, n_columns)
 
     def __sklearn_tags__(self) -> Any:
         tags = super().__sklearn_tags__()

@@ -11,7 +11,7 @@ import numpy as np
 from gpu_unsup._backends.dispatch import CPU
 from gpu_unsup._backends.protocol import Block, HostArray
 from gpu_unsup._data import checks
-from gpu_unsup.cluster.cut import follow_to_roots, top_nodes
+from gpu_unsup.cluster.cut import row_pairs, top_nodes
 from gpu_unsup.cluster.merging import host_ops
 from gpu_unsup.metrics.narrow import NARROW, fine_gaps, fine_rows
 
@@ -38,10 +38,8 @@ def _counts(heights: HostArray, reach: float) -> Iterator[int]:
         narrow //= 2
 
 
-def _row_pairs(tree: HostArray) -> HostArray:
-    """Return a row from each side of each merge."""
-    n, children = len(tree) + 1, tree[:, :2].astype(np.int64)
-    return np.asarray(follow_to_roots(np.append(np.arange(n), children[:, 0]))[children])
+def _children(tree: HostArray) -> HostArray:
+    return tree[:, :2].astype(np.int64)
 
 
 def relink(tree: HostArray, block: Block, metric: str, link: Callable[[HostArray], HostArray]) -> HostArray:
@@ -60,7 +58,7 @@ def relink(tree: HostArray, block: Block, metric: str, link: Callable[[HostArray
     pairs, heights = None, tree[:, 2].copy()
     counts = _counts(heights, reach)
     while count := next(counts, 0):
-        tops = top_nodes(np, tree[:, :2].astype(np.int64), len(rows) - count)
+        tops = top_nodes(np, _children(tree), len(rows) - count)
         inside = np.flatnonzero(tops >= len(rows))
         size, what = len(inside) * block.X.shape[1] * _BYTES_PER_VALUE, "Linking nearly parallel rows"
         checks.require_memory(CPU, size, what, "Drop repeated rows, or use a sample.")
@@ -69,13 +67,14 @@ def relink(tree: HostArray, block: Block, metric: str, link: Callable[[HostArray
         gaps = fine_gaps(fine, fine[firsts[bundles]])
         if (longest := float(np.einsum("ij,ij->i", gaps, gaps).max())) > _GAIN * reach:
             continue
-        pairs, rows, reach = _row_pairs(tree) if pairs is None else pairs, rows[inside], longest
+        pairs = row_pairs(np, _children(tree)) if pairs is None else pairs
+        rows, reach = rows[inside], longest
         if reach == 0:
             heights[:count] = 0
             break
         # No two points of a bundle are more than twice the longest apart.
         tree = link(np.column_stack([gaps, bundles * (4 * reach**0.5)]))
-        pairs[:count] = rows[_row_pairs(tree)[:count]]
+        pairs[:count] = rows[row_pairs(np, _children(tree))[:count]]
         heights[:count] = np.minimum(tree[:count, 2], heights[count] if count < len(heights) else np.inf)
         counts = _counts(tree[:count, 2], reach)
     return tree if pairs is None else host_ops().number(pairs, heights, np.arange(len(pairs)))

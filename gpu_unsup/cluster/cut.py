@@ -51,14 +51,28 @@ def cut_tree(Z: Any, n_clusters: Any = None, height: Any = None, *, device: str 
     way_out = "Ask for fewer cuts, with n_clusters or height."
     checks.require_memory(backend, 8 * n * len(counts), f"{len(counts):,} cuts of {n:,} rows", way_out)
     with backend.activate():
-        xp, children = backend.xp, backend.asarray(matrix[:, :2].astype(np.int64))
-        labels, leaves = xp.empty((len(counts), n), np.int64), xp.arange(n, dtype=np.float64)
-        for at, count in enumerate(counts):
-            tops, firsts = top_nodes(xp, children, count), xp.full(2 * n, np.inf)
-            xp.minimum.at(firsts, tops, leaves)
-            first = firsts[tops]
-            labels[at] = (xp.cumsum(first == leaves) - 1)[first.astype(np.int64)]
-        return move(labels.T, home)
+        return move(_cuts(backend.xp, backend.asarray(matrix[:, :2].astype(np.int64)), counts).T, home)
+
+
+def _cuts(xp: Any, children: Array, counts: list[int]) -> Array:
+    """Return a row of labels for each count."""
+    n, pairs = len(children) + 1, None
+    labels, leaves = xp.empty((len(counts), n), np.int64), xp.arange(n, dtype=np.float64)
+    for at, count in enumerate(counts):
+        if at and count == counts[at - 1] - 1:
+            # After one more merge, the later cluster takes the earlier's number, and those after it move up.
+            pairs = row_pairs(xp, children) if pairs is None else pairs
+            low, high = sorted(labels[at - 1, pairs[n - count - 1]].tolist())
+            numbers = xp.arange(count + 1)
+            numbers[high:] -= 1
+            numbers[high] = low
+            labels[at] = numbers[labels[at - 1]]
+            continue
+        tops, firsts = top_nodes(xp, children, count), xp.full(2 * n, np.inf)
+        xp.minimum.at(firsts, tops, leaves)
+        first = firsts[tops]
+        labels[at] = (xp.cumsum(first == leaves) - 1)[first.astype(np.int64)]
+    return labels
 
 
 def _several(values: Any) -> list[Any]:
@@ -102,6 +116,11 @@ def follow_to_roots(parents: Array) -> Array:
     while bool(((further := parents[parents]) != parents).any()):
         parents = further
     return parents
+
+
+def row_pairs(xp: Any, children: Array) -> Array:
+    """Return a row from each side of each merge."""
+    return follow_to_roots(xp.concatenate([xp.arange(len(children) + 1), children[:, 0]]))[children]
 
 
 def top_nodes(xp: Any, children: Array, n_clusters: int) -> Array:

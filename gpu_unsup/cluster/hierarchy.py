@@ -25,8 +25,9 @@ from gpu_unsup.metrics.spaces import ANGULAR
 METHODS = ("single", "complete", "average", "weighted", "ward", "centroid", "median")
 """In the order of their codes in the backend protocol."""
 
-# The distances between this many rows stay in cache, and are merged sooner than an index is built.
-_FEW_ROWS = 600
+# The distances between this many rows, and this many more for each column, are merged sooner than an index
+# is built. That ends when they no longer stay in cache.
+_FEW_ROWS, _ROWS_PER_COLUMN, _CACHED_ROWS = 600, 50, 1400
 
 
 def _matrix(merges: Merges, method: int, shift: int, spanning: bool = False) -> HostArray:
@@ -105,7 +106,8 @@ def _link_costs(backend: Backend, code: int, costs: Array, n: int, shift: int, r
 
 def _matrix_is_small(backend: Backend, n: int, d: int) -> bool:
     """Tell whether all the distances are few, or take no more memory than working from the points would."""
-    return n <= _FEW_ROWS or (4 * n * n <= bytes_needed(n, d) and n <= matrix_capacity(backend))
+    few = n <= _FEW_ROWS + _ROWS_PER_COLUMN * d and n <= _CACHED_ROWS
+    return few or (4 * n * n <= bytes_needed(n, d) and n <= matrix_capacity(backend))
 
 
 def _merge(backend: Backend, method: int, form: int, points: Array, sizes: Array, report: Report) -> Merges:

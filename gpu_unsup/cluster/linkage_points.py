@@ -22,16 +22,16 @@ def bytes_needed(n_rows: int, n_columns: int) -> int:
 
 def metric_points(block: Block, metric: str, naming: tuple[str, Any]) -> tuple[Array, float]:
     """Return a float64 copy of the rows as the metric sees them, and their greatest magnitude."""
-    points = block.backend.cast(block.X, np.float64)
-    # An argument is found several times sooner than a reduction starts, and a NaN wins both.
+    angular = metric in ANGULAR
+    points = unit_rows(block, metric, naming[0]) if angular else block.backend.cast(block.X, np.float64)
+    # An argument is found several times sooner than a reduction starts, and a NaN wins both. A unit row has
+    # a NaN if the row was not finite.
     values = points.ravel()
-    least, most = float(values[values.argmin()]), float(values[values.argmax()])
+    most = float(values[values.argmax()])
+    least = -1.0 if angular else float(values[values.argmin()])
     if not math.isfinite(least) or not math.isfinite(most):
         require_finite(block, naming)
-    if metric in ANGULAR:
-        del points, values
-        return unit_rows(block, metric, naming[0]), 1.0
-    return points, max(-least, most)
+    return points, 1.0 if angular else max(-least, most)
 
 
 def rescale(backend: Backend, magnitude: float, squared: bool, *arrays: Array) -> int:
@@ -61,6 +61,7 @@ def _first_copies(xp: Any, points: Array) -> Array | None:
         bits ^= bits >> np.uint64(32)
         bits *= odd
         bits ^= bits >> np.uint64(29)
+        bits *= odd
         keys[top : top + height] = xp.einsum("ij->i", bits)
     ranked = xp.sort(keys)
     repeats = xp.flatnonzero(ranked[1:] == ranked[:-1]) + 1

@@ -36,13 +36,11 @@ def span(backend: Backend, form: int, points: Array, report: Report) -> Merges:
         tied = xp.flatnonzero(costs == best[owners])
         exits = _least(xp, n_groups, owners[tied], known[tied].astype(np.float64)).astype(np.int64)
 
-        # Ties could close a cycle, so an edge is taken only if it leads down a strict order of the groups.
+        # Exits close cycles, in which all tie. A cycle's lowest group has higher ones on both sides.
         own, target = xp.arange(n_groups), group[nearest[exits]]
-        beyond = best[target]
-        # Among equals either direction will do, and one of the two takes at least half of their edges.
-        level = beyond == best
-        down = level & (target < own)
-        taken = (beyond < best) | (down if 2 * int(down.sum()) >= int(level.sum()) else level & ~down)
+        taken, down = xp.ones(n_groups, bool), target < own
+        taken[target[down & (best[target] == best)]] = False
+        taken |= down | (best[target] < best)
         edges, done = exits[taken], n - n_groups
         ledger.pairs[done : done + len(edges), 0] = edges
         ledger.pairs[done : done + len(edges), 1] = nearest[edges]

@@ -99,9 +99,8 @@ def choose_k(
         _require_distinct_rows(rows, counts[-1], metric)
         n_scored = _n_scored(sample_size, n, metric)
         size = len(counts) * (n * _BYTES_PER_LABEL + n_scored * 8)
-        checks.require_memory(
-            CPU, size, f"Keeping {len(counts)} clusterings", "Try fewer values of k at a time."
-        )
+        way_out = "Try fewer values of k at a time."
+        checks.require_memory(CPU, size, f"Keeping {len(counts)} clusterings", way_out)
         scored = np.arange(n) if n_scored == n else np.sort(generator.choice(n, n_scored, replace=False))
 
         options |= {"metric": metric, "device": device}
@@ -197,6 +196,5 @@ def _fit_all(
         for k in ks:
             models[k] = KMeans(k, random_state=random_state, **options).fit(X)
             report(sum(models))
-    return np.array(
-        [move(gathered(model.labels_), CPU) for model in models.values()], np.int32
-    ), models.__getitem__
+    labels = [move(gathered(model.labels_), CPU) for model in models.values()]
+    return np.array(labels, np.int32), models.__getitem__

@@ -63,9 +63,8 @@ class KChoice:
         return len(self.scored_rows)
 
     def _title(self) -> str:
-        return (
-            f"Best k = {self.best_k} by {_COLUMNS[self.criterion][0]} ({self.method}, {self.n_rows:,} rows)"
-        )
+        criterion = _COLUMNS[self.criterion][0]
+        return f"Best k = {self.best_k} by {criterion} ({self.method}, {self.n_rows:,} rows)"
 
     def _cells(self) -> list[list[str]]:
         """Return the headings, and then a line for each k."""

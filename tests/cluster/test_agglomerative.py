@@ -2,6 +2,8 @@ import pickle
 
 import numpy as np
 import pytest
+from hypothesis import given
+from hypothesis import strategies as st
 from scipy.spatial.distance import cdist
 from sklearn import cluster
 from sklearn.base import clone
@@ -12,6 +14,7 @@ from sklearn.preprocessing import StandardScaler
 from sklearn.utils.estimator_checks import check_estimator
 
 from gpu_unsup import AgglomerativeClustering, linkage
+from gpu_unsup.cluster import leaves
 from tests.cluster.trees import METHODS, blobs
 
 X = blobs(90, 4)
@@ -95,12 +98,44 @@ def test_other_cuts_equal_new_fits(method):
     np.testing.assert_array_equal(clone(by_height).fit_predict(X), model.cut(7))
 
 
+@pytest.fixture(params=["index", "all pairs"])
+def each_search(request, monkeypatch):
+    monkeypatch.setattr(leaves, "_PAIRS_PER_VALUE", 0 if request.param == "index" else np.inf)
+    monkeypatch.setattr(leaves, "_CELLS", 4000)
+    monkeypatch.setattr(leaves, "_BAND", 100)
+
+
 @pytest.mark.parametrize("metric", ["euclidean", "cityblock", "chebyshev", "cosine", "correlation"])
 @pytest.mark.parametrize("n_new", [1, 150])
-def test_predict_gives_the_nearest_training_rows_label(device, metric, n_new):
+def test_predict_gives_the_nearest_training_rows_label(device, each_search, metric, n_new):
     model = AgglomerativeClustering(len(X), linkage="single", metric=metric, device=device).fit(X)
     new = blobs(n_new, 4, seed=1)
     np.testing.assert_array_equal(model.predict(new), model.labels_[cdist(new, X, metric).argmin(1)])
+
+
+@pytest.mark.parametrize("scale", [1e-300, 1e150])
+def test_predict_ranks_squares_that_leave_the_range(each_search, scale):
+    model = AgglomerativeClustering(len(X), linkage="single", metric="sqeuclidean").fit(X * scale)
+    np.testing.assert_array_equal(model.predict((X + 1e-3) * scale), model.labels_)
+
+
+@pytest.mark.parametrize("metric", ["cosine", "correlation"])
+def test_predict_tells_nearly_parallel_rows_apart(device, each_search, metric):
+    rows = 1e12 * X[0] + X
+    model = AgglomerativeClustering(len(X), linkage="single", metric=metric, device=device).fit(rows)
+    np.testing.assert_array_equal(model.predict(2 * rows), model.labels_)
+
+
+@given(st.integers(0, 2**31), st.sampled_from(METHODS), st.integers(2, 9), st.integers(-200, 200))
+def test_row_order_shift_scale_and_copies_change_no_cluster(seed, method, k, exponent):
+    # Multiples of 2^-20 keep all their digits under this shift.
+    rows, new = np.split(np.round(blobs(80, 3, seed) * 2**20) / 2**20, [60])
+    order = np.random.default_rng(seed).permutation(120) % 60
+    plain = AgglomerativeClustering(k, linkage=method).fit(rows)
+    moved = AgglomerativeClustering(k, linkage=method).fit((rows[order] + 2.0**30) * 2.0**exponent)
+    expected = np.append(plain.labels_[order], plain.predict(new))
+    found = np.append(moved.labels_, moved.predict((new + 2.0**30) * 2.0**exponent))
+    assert adjusted_rand_score(found, expected) == 1
 
 
 def test_predict_is_exact_in_the_tile():

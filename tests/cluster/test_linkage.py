@@ -238,6 +238,22 @@ def test_ties_copies_order_shift_and_scale_never_spoil_a_merge(past_the_budget, 
         replay(linkage(X, method, device="cpu"), D, method)
 
 
+@given(st.integers(0, 2**31), st.sampled_from(METHODS), st.sampled_from([40, 400]), st.integers(-300, 300))
+def test_a_shift_and_a_scale_change_only_the_unit_of_the_heights(no_room, seed, method, n, exponent):
+    # Multiples of 2^-20 keep all their digits under this shift.
+    X, factor = np.round(blobs(n, 3, seed) * 2**20) / 2**20, 2.0**exponent
+    expected = hierarchy.linkage(X, method) * [1, 1, factor, 1]
+    assert_same_tree(linkage((X + 2.0**30) * factor, method, device="cpu"), expected)
+
+
+@given(st.integers(0, 2**31), st.sampled_from(METHODS), st.sampled_from([30, 400]), st.integers(2, 4))
+def test_copies_of_every_row_merge_first_and_then_act_as_weights(seed, method, n, copies):
+    X = blobs(n, 3, seed)
+    heights = linkage(np.random.default_rng(seed).permutation(X.repeat(copies, axis=0)), method)[:, 2]
+    expected = hierarchy.linkage(X, method)[:, 2] * (copies**0.5 if method == "ward" else 1)
+    np.testing.assert_allclose(heights, np.append(np.zeros(n * (copies - 1)), expected), rtol=1e-9)
+
+
 @given(st.integers(0, 2**31), st.sampled_from(METHODS))
 def test_the_order_of_untied_rows_does_not_change_the_tree(seed, method):
     X, order = blobs(120, 4, seed), np.random.default_rng(seed).permutation(120)
@@ -401,6 +417,9 @@ def test_a_square_matrix_of_distances_gets_scipys_warning():
         ([1, -2, 3], {}, "negative, but y has -2.0 at position 1"),
         ([1, 2, np.nan], {}, "NaN at position 2"),
         ([[1, 2], [np.inf, 0]], {}, "infinity at row 1, column 0"),
+        ([[1, 2], [3, -np.inf]], {"metric": "cosine"}, "infinity at row 1, column 1"),
+        ([[1, 2], [np.nan, 0]], {"metric": "cosine"}, "NaN at row 1, column 0"),
+        ([[1, 2], [np.inf, np.inf]], {"metric": "correlation"}, "infinity at row 1, column 0"),
         ([[1, 2], [0, 0]], {"metric": "cosine"}, "Row 1 of y is all zeros"),
         ([[1e200], [0]], {"metric": "sqeuclidean"}, "overflow float64"),
         ([[1], [2], [4], [1e308]], {}, "range from 1 to 1e.308"),

@@ -112,6 +112,28 @@ def test_row_order_shift_and_scale_do_not_change_a_trees_scores(seed):
         assert_allclose(first.table[name], second.table[name], rtol=1e-9)
 
 
+@given(st.integers(0, 99), st.integers(-100, 100))
+def test_row_order_shift_and_scale_do_not_change_the_k_means_choice(seed, exponent):
+    X, factor = np.round(corners(90)[0] * 2**20) / 2**20, 2.0**exponent
+    moved = (np.random.default_rng(seed).permutation(X) + 2.0**30) * factor
+    first, second = (choose_k(rows, [2, 3, 4], random_state=seed) for rows in (X, moved))
+    assert first.best_k == second.best_k == 3
+    assert_allclose(second.table["inertia"][1], first.table["inertia"][1] * factor**2, rtol=1e-9)
+    for name in ("silhouette", "calinski_harabasz", "davies_bouldin"):
+        assert_allclose(second.table[name][1], first.table[name][1], rtol=1e-9)
+
+
+@given(st.integers(0, 99), st.sampled_from(["kmeans", "ward", "average", "single"]))
+def test_copies_of_rows_each_count_in_the_scores(seed, method):
+    rng = np.random.default_rng(seed)
+    X = rng.normal(size=(12, 2))[rng.permutation(50) % 12]
+    choice = choose_k(X, [2, 3, 7], method, random_state=seed)
+    labels, at = choice.model.labels_, choice.table["k"].tolist().index(choice.best_k)
+    assert len(np.unique(np.c_[X, labels], axis=0)) == 12
+    for name, value in reference_line(X, labels).items():
+        assert_allclose(choice.table[name][at], value, rtol=1e-6, err_msg=name)
+
+
 def test_it_says_when_the_choice_is_doubtful():
     def said(X, ks, method="kmeans", **options):
         return " ".join(choose_k(X, ks, method, random_state=0, **options).notes)

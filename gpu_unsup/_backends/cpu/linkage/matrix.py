@@ -92,9 +92,8 @@ def _join(matrix: Matrix, ledger: Ledger, winner: Any, a: int, b: int, now: int)
     for later in range(at + 1, n_live):
         other = live[later - 1] = live[later]
         to_a = row_a + other
-        costs[to_a] = _combine(
-            method, costs[to_a], costs[row_b + other], between, size_a, size_b, size[other]
-        )
+        cost = _combine(method, costs[to_a], costs[row_b + other], between, size_a, size_b, size[other])
+        costs[to_a] = cost
     return 8 * n_live
 
 

@@ -90,9 +90,8 @@ def write_rows(cloud: Cloud, screen: Screen, slots: Any) -> None:
 
 @inline
 def _set_limit(form: int, screen: Screen, scratch: Scratch, query: int, a: int, best: float) -> None:
-    limit = min(
-        best * screen.scale * (screen.scale if form < MANHATTAN else 1) * (1 + screen.gamma), _NO_LIMIT
-    )
+    scaled = best * screen.scale * (screen.scale if form < MANHATTAN else 1)
+    limit = min(scaled * (1 + screen.gamma), _NO_LIMIT)
     if form >= MANHATTAN:
         simd.raw(scratch.bars)[query] = limit + simd.raw(scratch.sizes)[query] * screen.gamma + _TINY
         return

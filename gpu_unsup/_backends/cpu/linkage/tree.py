@@ -83,10 +83,8 @@ def fit(cloud: Cloud, tree: Tree, start: int) -> None:
             boxes[side + WIDTH] = simd.least(simd.where(taken, 0.0 - values, np.inf))
     for level in range(1, len(tree.first) - 2):
         for node in range(first[level + 1] - first[level]):
-            below, above = (
-                (first[level] + node) * 2 * columns,
-                (first[level + 1] + node // WIDTH) * 2 * columns,
-            )
+            below = (first[level] + node) * 2 * columns
+            above = (first[level + 1] + node // WIDTH) * 2 * columns
             for row in range(2 * start, 2 * columns):
                 least = simd.least(simd.load(boxes, (below + row) * WIDTH, WIDTH))
                 boxes[(above + row) * WIDTH + node % WIDTH] = least
@@ -104,9 +102,8 @@ def join_in_tree(cloud: Cloud, tree: Tree, size: Any, a: int, b: int) -> None:
         value, entry = _value(cloud, a, column), place // WIDTH
         leaves[(entry * columns + column) * WIDTH + place % WIDTH] = value
         for level in range(1, len(tree.first) - 1):
-            side = (
-                (simd.raw(tree.first)[level] + entry // WIDTH) * columns + column
-            ) * 2 * WIDTH + entry % WIDTH
+            node = simd.raw(tree.first)[level] + entry // WIDTH
+            side = (node * columns + column) * 2 * WIDTH + entry % WIDTH
             if boxes[side] <= value and boxes[side + WIDTH] <= -value:
                 break
             boxes[side], boxes[side + WIDTH] = min(boxes[side], value), min(boxes[side + WIDTH], -value)
@@ -141,9 +138,8 @@ def box_costs(cloud: Cloud, tree: Tree, a: int, level: int, node: int) -> Any:
         gap = simd.maximum(simd.load(boxes, at, WIDTH) - x, simd.load(boxes, at + WIDTH, WIDTH) + x)
         total, at = add_gap(cloud.form, total, simd.maximum(gap, 0.0)), at + 2 * WIDTH
     group = simd.raw(cloud.group)[a]
-    own = (simd.load(boxes, at + 2 * WIDTH, WIDTH) == group) & (
-        simd.load(boxes, at + 3 * WIDTH, WIDTH) == -group
-    )
+    lowest, highest = simd.load(boxes, at + 2 * WIDTH, WIDTH), 0.0 - simd.load(boxes, at + 3 * WIDTH, WIDTH)
+    own = (lowest == group) & (highest == group)
     return _weigh(cloud, a, total, 0.0 - simd.load(boxes, at + WIDTH, WIDTH), own)
 
 
@@ -154,9 +150,8 @@ def slack_of(cloud: Cloud, a: int) -> float:
         return 0.0
     size = 0.0
     for column in range(0, cloud.d, 8):
-        size += simd.total(
-            simd.absolute(simd.load_some(cloud.high, a * cloud.d + column, cloud.d - column, 8))
-        )
+        values = simd.load_some(cloud.high, a * cloud.d + column, cloud.d - column, 8)
+        size += simd.total(simd.absolute(values))
     return size * _ROUNDING / math.sqrt(simd.raw(cloud.weight)[a])
 
 
