@@ -4,6 +4,7 @@ import compileall
 import subprocess
 import sys
 from functools import cache, partial
+from itertools import product
 from pathlib import Path
 
 import numpy as np
@@ -146,8 +147,7 @@ def test_kmeans(race_scripts, folder_of, kind, n):
     race_scripts(f"cluster --scale --k 8 --out, {n:,} x 6, {kind}", folder_of(n), line, {SKLEARN: script})
 
 
-@pytest.mark.parametrize("n", SIZES)
-@pytest.mark.parametrize("kind", READ)
+@pytest.mark.parametrize(("kind", "n"), [("csv", MEDIUM), *product(READ, (SMALL, LARGE))])
 def test_pca(race_scripts, folder_of, kind, n):
     line = f"pca in.{kind} --scale --components 2 --out out.{kind}"
     script = READ[kind], SCALE, PCA, WRITE[kind]
@@ -184,7 +184,8 @@ def test_choosing_k(race_scripts, folder_of, n, last):
 @pytest.mark.parametrize(("method", "n"), [("ward", SMALL), ("ward", 10_000), ("single", MEDIUM)])
 def test_linkage(race_scripts, folder_of, method, n):
     peers = {SKLEARN: (READ["csv"], SCALE, SKLEARN_TREE.format(method), LABELLED, WRITE["csv"])}
-    peers["pandas + SciPy"] = READ["csv"], SCIPY_TREE.format(method), LABELLED, WRITE["csv"]
+    if method == "ward":  # SciPy's single linkage is five times slower than scikit-learn's, and takes 4 GB.
+        peers["pandas + SciPy"] = READ["csv"], SCIPY_TREE.format(method), LABELLED, WRITE["csv"]
     line = f"cluster in.csv --scale --k 8 --method {method} --out out.csv"
     race_scripts(f"cluster --scale --k 8 --method {method} --out, {n:,} x 6, csv", folder_of(n), line, peers)
 
