@@ -17,6 +17,8 @@ from gpu_unsup._backends.protocol.linalg import Frame
 _CPU_VALUES, _GPU_VALUES = 1 << 19, 1 << 24
 # Past this share of the eigenvalues, divide and conquer finds them all sooner than bisection finds some.
 _SUBSET_SHARE = 0.15
+# Singular values between these many roundings of the largest may be false by more than the contract allows.
+_FAINT = 4, 2000
 
 
 def pieces(block: Block, width: int) -> Iterator[tuple[slice, Block]]:
@@ -143,4 +145,21 @@ def host_svd(matrix: HostArray, dtype: Any) -> tuple[HostArray, HostArray, HostA
         return None
     U, s, Vt = scipy.linalg.svd(tall, full_matrices=False, overwrite_a=True, check_finite=False)
     U, Vt = (Vt.T, U.T) if wide else (U, Vt)
-    return U, s.astype(np.float64), Vt.astype(np.float64, copy=False)
+    return remeasured(np, matrix, U, s.astype(np.float64), Vt.astype(np.float64, copy=False))
+
+
+def remeasured(xp: Any, matrix: Array, U: Array, s: Array, Vt: Array) -> tuple[Array, Array, Array]:
+    """Correct the faint values of a library's SVD, whose s and Vᵀ are float64.
+
+    Repeated rows or columns make its roundings add up, to false values of a hundred roundings of the largest.
+    ``u @ matrix @ v`` errs only by the product of the two vectors' errors.
+    """
+    rounding = float(np.finfo(U.dtype).eps) * float(s[0])
+    faint = xp.nonzero((s > _FAINT[0] * rounding) & (s < _FAINT[1] * rounding))[0]
+    if not len(faint):
+        return U, s, Vt
+    values = (matrix @ Vt[faint].T * U[:, faint]).sum(axis=0)
+    Vt[faint] *= xp.where(values < 0, -1.0, 1.0)[:, None]
+    s[faint] = xp.abs(values)
+    order = xp.argsort(-s)
+    return U[:, order], s[order], Vt[order]

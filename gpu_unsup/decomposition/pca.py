@@ -137,7 +137,8 @@ class PCA(Decomposition):
         """Return the rows, in the original units, that have the scores ``X``."""
         with self._opening_scores(X) as rows:
             loadings = self.components_ * self._deviations[:, None] if self.whiten else self.components_
-            return self._combine(rows, loadings * self._column_scale, self.mean_, rows.dtype)
+            loadings = loadings if self.scale_ is None else loadings * self.scale_
+            return self._combine(rows, loadings, self.mean_, rows.dtype)
 
     def reconstruction_error(self, X: Any) -> Any:
         """Return each row's squared distance from the subspace, in standardised units with ``scale``."""

@@ -39,7 +39,8 @@ _PIVOT = 1e-6
 # Fewer values than this are summed sooner than a pass is set up.
 _FEW_VALUES = 1 << 17
 # Householder QR is quicker than a pass below this many operations, with this many more to read each value.
-_FEW_OPERATIONS, _READING = 1e6, 16
+# A wide matrix is only copied, where the other way is two passes.
+_FEW_OPERATIONS, _READING, _COPYING = 1e6, 16, 5
 
 
 class Root(NamedTuple):
@@ -166,8 +167,7 @@ def _centred_rows(rows: Rows, folds: Folds) -> list[Root]:
 
 
 def _is_small(n: int, width: int) -> bool:
-    """A wide matrix is only copied."""
-    return n * width * (_READING + width * (n > width)) < _FEW_OPERATIONS
+    return n * width * (_READING + width if n > width else _COPYING) < _FEW_OPERATIONS
 
 
 def small_root(rows: Rows) -> Root | None:

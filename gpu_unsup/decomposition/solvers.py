@@ -56,7 +56,7 @@ def principal_axes(rows: Rows, request: Request) -> Spectrum:
         with suppress(lanczos.OverBudget):
             if found := _iterate_if_cheaper(rows, request):
                 return found
-        solver = "covariance_eigh" if n > d or d <= WHOLE_SPECTRUM else "dual"
+        solver = "covariance_eigh" if n - request.center >= d or d <= WHOLE_SPECTRUM else "dual"
     if solver == "covariance_eigh":
         return _covariance(rows, request)
     if solver == "dual":

@@ -21,8 +21,12 @@ from gpu_unsup.decomposition.moments import measure
 from gpu_unsup.decomposition.products import as_rows
 from gpu_unsup.decomposition.spectrum import EPS
 
-# Below this ratio of sides, or this many operations, a direct SVD is as quick.
-_TALL, _WORTH_ROUNDS = 4, 1.5e6
+# Below this ratio of sides, a direct SVD is as quick.
+_TALL = 3
+# So it is below this many operations: by the CPU's kernel, or by LAPACK on behalf of a GPU.
+_FEW_ON_CPU, _FEW_ON_GPU = 1.5e6, 1e6
+# Copying a value takes as long as this many operations.
+_COPYING = 11
 # One more round makes columns orthonormal to rounding when their products' condition is below this.
 _CONDITION = 4.0
 # Each round gains half the dtype's digits, so a few are enough for any finite matrix.
@@ -38,7 +42,8 @@ def thin_svd(
     """
     backend, (n, d) = home_of(matrix), matrix.shape
     short, long = (n, d) if n < d else (d, n)
-    direct = long < _TALL * short or n * d * (short + 2) < _WORTH_ROUNDS
+    few = _FEW_ON_CPU if backend is CPU else _FEW_ON_GPU
+    direct = long < _TALL * short or n * d * (short + _COPYING) < few
     size = n * d * dtype.itemsize * (7 if direct else 1)
     checks.require_memory(backend, size, "A thin SVD", "Ask for fewer components.")
     if direct and (found := backend.linalg.svd(matrix, dtype, left)):

@@ -23,7 +23,7 @@ from gpu_unsup.decomposition.base import (
     check_flag,
     require_rows,
 )
-from gpu_unsup.decomposition.moments import unit_factor
+from gpu_unsup.decomposition.moments import norm, unit_factor
 from gpu_unsup.decomposition.products import Product, affine, affine_step
 from gpu_unsup.regression import validation
 from gpu_unsup.regression.components import Components, Method
@@ -121,7 +121,7 @@ def _r_squared(targets: HostArray, predicted: HostArray, weight: HostArray | Non
     deviations -= np.einsum("i,ij", share, deviations) / share.sum()
     if weight is not None:
         deviations, errors = (part * np.sqrt(share)[:, None] for part in (deviations, errors))
-    pairs = zip(root.column_norms(errors).tolist(), root.column_norms(deviations).tolist(), strict=True)
+    pairs = zip(map(norm, errors.T), map(norm, deviations.T), strict=True)
     each = [1 - (error / size) * (error / size) if size else float(error == 0) for error, size in pairs]
     return float(sum(each) / len(each))
 

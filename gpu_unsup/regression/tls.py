@@ -5,6 +5,7 @@ from typing import Any, Self
 
 import numpy as np
 
+from gpu_unsup._backends.dispatch import CPU, move
 from gpu_unsup._backends.protocol import HostArray
 from gpu_unsup.decomposition import root
 from gpu_unsup.decomposition.spectrum import EPS
@@ -66,15 +67,19 @@ class TotalLeastSquares(LinearRegressor):
 def _full_rank_fit(whole: root.Root, d: int, dtype: np.dtype[Any]) -> tuple[HostArray, float] | None:
     """Fit by one SVD, if that shows that no direction of X is near the rounding of its values.
 
-    None of X's singular values is below the last of X and y together.
+    None of X's singular values is below the last of X and y together. With a direction of X for each row
+    but one, least squares is exact, and is the answer.
     """
     n, mean, matrix = whole
-    if n <= matrix.shape[1]:
+    exact = n <= d + 1
+    if not exact and n <= matrix.shape[1]:
         return None
-    _, values, axes = thin_svd(matrix, matrix.dtype, False)
-    top, level = float(values[0]), n**0.5 * max(map(abs, mean.origin.tolist()))
+    U, values, axes = thin_svd(matrix[:, :d] if exact else matrix, matrix.dtype, exact)
+    top, level, values = float(values[0]), n**0.5 * math.hypot(*mean.origin[:d].tolist()), values[: n - 1]
     if not values[-1] > _CLEAR * top + EPS[dtype.itemsize] * (4 * top + level):
         return None
+    if exact:
+        return move(matrix[:, d:].T @ U[:, : n - 1], CPU) / values @ axes[: n - 1], 0.0
     return _orthogonal_fit(values[d:], axes[d:], 0.0)
 
 
@@ -83,17 +88,14 @@ def _fit_within_rank(whole: root.Root, d: int, dtype: np.dtype[Any]) -> tuple[Ho
     problem = Problem.of(whole, d, dtype, False, False)
     found = principal_components(problem, d)
     live = found.squares > 0
-    sizes, slopes, distance = np.sqrt(found.squares[live]), found.y_loadings[live].T, 0.0
-    # With a direction for each row but one, least squares is exact already.
-    if (rank := len(sizes)) < whole.n - 1:
-        ratio = problem.x.unit / problem.y.unit
-        rest = root.compress(problem.Y - problem.Z.times(found.rotations.T @ found.y_loadings))
-        joint = np.diag(np.append(sizes, np.zeros(len(slopes))))
-        joint[: rank + len(rest), rank:] = np.vstack([(slopes * sizes).T, rest]) * ratio
-        _, values, axes = thin_svd(joint, joint.dtype, False)
-        slopes, distance = _orthogonal_fit(values[rank:], axes[rank:], sizes.min(initial=np.inf) / 2)
-        slopes /= ratio
-    return problem.coefficients(slopes @ found.rotations[live]), distance / problem.x.unit
+    sizes, ratio = np.sqrt(found.squares[live]), problem.x.unit / problem.y.unit
+    rest = root.compress(problem.Y - problem.Z.times(found.rotations.T @ found.y_loadings))
+    # A root of X and y, with X on its live axes.
+    rank, joint = len(sizes), np.diag(np.append(sizes, np.zeros(rest.shape[1])))
+    joint[: rank + len(rest), rank:] = np.vstack([found.y_loadings[live] * sizes[:, None], rest]) * ratio
+    _, values, axes = thin_svd(joint, joint.dtype, False)
+    slopes, distance = _orthogonal_fit(values[rank:], axes[rank:], sizes.min(initial=np.inf) / 2)
+    return problem.coefficients(slopes @ found.rotations[live] / ratio), distance / problem.x.unit
 
 
 def _orthogonal_fit(values: HostArray, normals: HostArray, clearance: float) -> tuple[HostArray, float]:

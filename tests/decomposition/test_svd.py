@@ -41,14 +41,27 @@ def test_factors_are_orthonormal_and_multiply_back(device, shape, spectrum, dtyp
 
 
 @pytest.mark.parametrize("dtype", [np.float32, np.float64])
-def test_identical_rows_and_empty_columns_still_get_a_full_basis(device, dtype):
-    X = np.tile(np.r_[np.arange(1, 27), np.zeros(4)].astype(dtype), (1200, 1))
+@pytest.mark.parametrize("n", [1200, 1500])
+def test_identical_rows_and_empty_columns_still_get_a_full_basis(device, dtype, n):
+    X = np.tile(np.r_[np.arange(1, 27), np.zeros(4)].astype(dtype), (n, 1))
     U, s, Vt = svd(X, device=device)
     # The values are known, and LAPACK's own miss them by more than the contract allows.
     size, eps = np.linalg.norm(X.astype(np.float64)), np.finfo(dtype).eps
     assert_allclose(s, np.r_[size, np.zeros(29)], rtol=100 * eps, atol=10 * eps * size)
     assert_orthonormal(U.T, 100 * eps)
     assert_allclose(U * s @ Vt, X, atol=100 * eps * X.max())
+
+
+@pytest.mark.parametrize("dtype", [np.float32, np.float64])
+@pytest.mark.parametrize("shape", [(700, 30), (60_000, 3), (300, 300), (110, 320)])
+@pytest.mark.parametrize("step", [0, 1])
+def test_repeated_rows_leave_no_false_singular_value(device, emulated, dtype, shape, step):
+    shape = (min(shape[0], 700), shape[1] // 2 + 1) if emulated else shape
+    X = np.tile(0.1 + step * np.arange(shape[1]), (shape[0], 1)).astype(dtype)
+    (U, s, Vt), eps = svd(X, device=device), np.finfo(dtype).eps
+    assert (np.diff(s) <= 0).all()
+    assert s[1] <= 10 * eps * s[0]
+    assert_allclose(U * s @ Vt, X, rtol=0, atol=100 * eps * s[0])
 
 
 @pytest.mark.parametrize(("dtype", "size"), [(np.float32, 1e-25), (np.float32, 1e25), (np.float64, 1e200)])

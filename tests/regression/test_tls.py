@@ -7,6 +7,7 @@ from hypothesis import strategies as st
 from numpy.testing import assert_allclose
 
 from gpu_unsup import PCA, TotalLeastSquares
+from gpu_unsup.regression import tls
 from tests.decomposition.reference import centred
 
 
@@ -40,9 +41,33 @@ def test_constant_and_repeated_columns_share_the_least_norm(device):
     assert_allclose(model.coef_, [first, second, first, 0], atol=1e-12)
 
 
-def test_wide_data_is_fitted_exactly(device):
-    X, y = noisy(10, 200, 2)
-    assert_allclose(TotalLeastSquares(device=device).fit(X, y).predict(X), y, atol=1e-10)
+@pytest.mark.parametrize("shape", [(10, 200, 2), (5, 4, 1), (2, 1, 3)])
+@pytest.mark.parametrize("copies", [1, 2])
+def test_wide_data_is_fitted_exactly_with_the_least_norm(device, shape, copies):
+    X, y = (np.tile(table, (copies, 1)) for table in noisy(*shape))
+    model = TotalLeastSquares(device=device).fit(X, y)
+    assert_allclose(model.predict(X), y, atol=1e-10)
+    assert_allclose(model.coef_.T, np.linalg.lstsq(centred(X), centred(y), rcond=1e-10)[0], atol=1e-10)
+    assert model.residual_ < 1e-20
+
+
+@pytest.mark.parametrize("shape", [(60, 4, 1), (60, 4, 3), (7, 4, 3)])
+def test_the_rank_work_changes_nothing_at_full_rank(monkeypatch, shape):
+    X, y = noisy(*shape)
+    direct = TotalLeastSquares().fit(X, y)
+    monkeypatch.setattr(tls, "_CLEAR", 1)
+    careful = TotalLeastSquares().fit(X, y)
+    least = np.linalg.svd(centred(np.c_[X, y]), compute_uv=False)[4:]
+    assert_allclose(careful.coef_, direct.coef_, atol=1e-11)
+    assert_allclose([careful.residual_, direct.residual_], least @ least)
+
+
+@pytest.mark.parametrize("offset", [0, 1000])
+def test_float32_columns_that_cancel_to_their_rounding_are_not_fitted(offset):
+    X, y = noisy(100, 2, 1)
+    X = np.c_[X, X.sum(axis=1)] + offset
+    expected = TotalLeastSquares().fit(X, y).coef_
+    assert_allclose(TotalLeastSquares().fit(X.astype(np.float32), y).coef_, expected, atol=1e-4)
 
 
 def test_constant_data_predicts_the_mean():

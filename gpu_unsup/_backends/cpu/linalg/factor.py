@@ -35,7 +35,8 @@ def _at(address: int) -> Any:
 
 
 @helper
-def _dot(first: int, second: int, count: int) -> float:
+def dot(first: int, second: int, count: int) -> float:
+    """Return the product of two vectors. Runs of terms are joined with Kahan's compensation."""
     x, y = _at(first), _at(second)
     total = lost = zero = simd.splat(0.0, LANES)
     whole, at = count - count % LANES, 0
@@ -84,7 +85,7 @@ def unit_factor(size: float) -> float:
 @helper
 def _reflector(address: int, count: int) -> tuple[float, float]:
     """Turn x into v, so that ``I + weight * v vᵀ`` maps x to its first axis. Return its image and weight."""
-    x, rest = _at(address), _dot(address + 8, address + 8, count - 1)
+    x, rest = _at(address), dot(address + 8, address + 8, count - 1)
     if rest < _NOTHING:
         return x[0], 0.0
     image = -math.copysign(math.sqrt(x[0] * x[0] + rest), x[0])
@@ -97,7 +98,7 @@ def _reflect_rows(v: int, count: int, weight: float, first: int, stride: int, n_
     """Reflect each of ``n_rows`` rows of ``count`` values."""
     if weight != 0:
         for row in range(first, first + n_rows * stride, stride):
-            _add(v, weight * _dot(v, row, count), row, count)
+            _add(v, weight * dot(v, row, count), row, count)
 
 
 @helper
@@ -229,14 +230,15 @@ def _diagonalize(values: int, above: int, d: int, Ut: int, left_width: int, Vt: 
 
 
 def scratch_size(d: int) -> int:
-    return (3 * d + 5) * (d + LANES) + 8
+    """Return the room for three padded d x d tables and four vectors, from the start of a cache line."""
+    return (3 * d + 4) * (d + LANES) + 8
 
 
 @kernel
 def decompose(columns: Any, scratch: Any, left: Any, values: Any, right: Any) -> int:
-    """Write Uᵀ, s and Vᵀ of a tall matrix. ``left`` may have no rows, and ``scratch`` is zeros.
+    """Write Uᵀ, s and Vᵀ of a tall matrix: QR, then R to a bidiagonal B, then B to a diagonal.
 
-    ``left`` is zeros too. Return 0, ``NOT_FINITE`` or ``STALLED``.
+    ``scratch`` and ``left`` come as zeros, and ``left`` may be empty. Return 0, or the fault.
     """
     d, n = columns.shape
     first, width, left_width = simd.address_of(columns, 0), -(-d // LANES) * LANES, len(left)
@@ -269,6 +271,7 @@ def decompose(columns: Any, scratch: Any, left: Any, values: Any, right: Any) ->
             _reflect_columns(row, d - j - 1, weight, Vt + (j + 1) * stride, stride, d)
     if not _diagonalize(s, e, d, Ut, left_width, Vt, stride):
         return STALLED
+    # Sort the triplets as they are written out, and then multiply the left vectors by Q.
     for j in range(d):
         size, rank, sign = abs(_at(s)[j]), 0, math.copysign(1.0, _at(s)[j])
         for i in range(d):

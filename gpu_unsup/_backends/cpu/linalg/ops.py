@@ -175,15 +175,15 @@ def _strips(weights: HostArray, dtype: Any, bias: HostArray | None = None) -> Ho
     """Lay out weights as strips x rows x strip, with one more row for the bias."""
     (d, k), strip = weights.shape, strip_width(np.dtype(dtype).itemsize)
     whole, rest = divmod(k, strip)
-    strips = aligned((whole + (rest > 0), d + 1, strip), dtype)
+    strips = aligned((whole + (rest > 0), d + 1, strip), dtype, np.empty)
     if whole:
         strips[:whole, :d] = weights[:, : k - rest].reshape(d, whole, strip).swapaxes(0, 1)
     if rest:
+        strips[whole] = 0
         strips[whole, :d, :rest] = weights[:, k - rest :]
-    if bias is not None:
-        padded = np.zeros(len(strips) * strip)
-        padded[:k] = bias
-        strips[:, d] = padded.reshape(-1, strip)
+    padded = np.zeros(len(strips) * strip)
+    padded[:k] = 0 if bias is None else bias
+    strips[:, d] = padded.reshape(-1, strip)
     return strips
 
 

@@ -6,6 +6,7 @@ from typing import Any
 import numpy as np
 
 from gpu_unsup._backends import slabs
+from gpu_unsup._backends.cpu import simd
 from gpu_unsup._backends.cpu.jit import kernel
 from gpu_unsup._backends.cpu.linalg import eigen, factor
 from gpu_unsup._backends.protocol import HostArray
@@ -59,7 +60,11 @@ def root(X: HostArray, y: HostArray | None, centre: bool) -> tuple[Frame, HostAr
 @kernel
 def _measure_columns(matrix: Any, out: Any) -> None:
     """Write each column's norm to ``out[0]``, by way of the inverse of its largest entry in ``out[1]``."""
-    n, d = matrix.shape
+    (n, d), first = matrix.shape, simd.address_of(matrix, 0)
+    squares = factor.dot(first, first, n) if d == 1 else 0.0
+    if 1e-200 < squares < 1e200:
+        out[0, 0] = math.sqrt(squares)
+        return
     for i in range(n):
         for j in range(d):
             out[1, j] = max(out[1, j], abs(matrix[i, j]))

@@ -120,10 +120,10 @@ class CudaLinalg:
         if not self._suits_solver(matrix.size):
             found = slabs.host_svd(matrix.get(), dtype)
             return found and (self.xp.asarray(found[0]), *found[1:])
-        wide = cast(self.runtime, matrix, np.float64, False)
-        if not bool(self.xp.isfinite(wide).all()):
+        exact = cast(self.runtime, matrix, np.float64, False)
+        if not bool(self.xp.isfinite(exact).all()):
             return None
-        U, s, Vt = self.xp.linalg.svd(wide, full_matrices=False)
+        U, s, Vt = slabs.remeasured(self.xp, exact, *self.xp.linalg.svd(exact, full_matrices=False))
         return U.astype(dtype, copy=False), s.get(), Vt.get()
 
 
