@@ -36,11 +36,14 @@ def span(backend: Backend, form: int, points: Array, report: Report) -> Merges:
         tied = xp.flatnonzero(costs == best[owners])
         exits = _least(xp, n_groups, owners[tied], known[tied].astype(np.float64)).astype(np.int64)
 
-        # Exits close cycles, in which all tie. A cycle's lowest group has higher ones on both sides.
+        # Exits close cycles, whose costs tie but for rounding. No exit is taken towards a higher cost, which
+        # leaves exact ties. Such a cycle is cut at its lowest group, which has higher ones on both sides.
         own, target = xp.arange(n_groups), group[nearest[exits]]
-        taken, down = xp.ones(n_groups, bool), target < own
-        taken[target[down & (best[target] == best)]] = False
-        taken |= down | (best[target] < best)
+        beyond = best[target]
+        level, down = beyond == best, target < own
+        cut = xp.zeros(n_groups, bool)
+        cut[target[level & down]] = True
+        taken = (beyond < best) | (level & (down | ~cut))
         edges, done = exits[taken], n - n_groups
         ledger.pairs[done : done + len(edges), 0] = edges
         ledger.pairs[done : done + len(edges), 1] = nearest[edges]

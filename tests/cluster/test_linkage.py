@@ -136,6 +136,18 @@ def test_each_cpu_search_gives_scipys_tree(cpu_search, method, n, d):
     assert_same_tree(linkage(X, method, device="cpu"), hierarchy.linkage(X, method))
 
 
+def test_a_pair_whose_two_costs_differ_by_rounding_closes_no_cycle(from_points, monkeypatch):
+    search, r = cpu_points.CpuPoints.search, np.random.default_rng(0)
+
+    def rough_search(self, slots, limits):
+        search(self, slots, limits)
+        self._ledger.cost[slots] *= 1 - 2.0**-52 * r.integers(2, size=len(slots))
+
+    monkeypatch.setattr(cpu_points.CpuPoints, "search", rough_search)
+    X = HARD["grid"]
+    replay(linkage(X, device="cpu"), distances(X), "single")
+
+
 @pytest.mark.parametrize("metric", ["cityblock", "chebyshev"])
 @pytest.mark.parametrize("method", ["single", "average"])
 def test_each_cpu_search_takes_other_norms_far_from_the_origin(cpu_search, method, metric):
