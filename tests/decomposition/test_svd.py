@@ -3,6 +3,7 @@
 import tracemalloc
 
 import numpy as np
+import pandas as pd
 import pytest
 import scipy.sparse as sp
 import sklearn.decomposition
@@ -38,6 +39,15 @@ def assert_factors(X, U, s, Vt):
 def test_factors_are_orthonormal_and_multiply_back(device, shape, spectrum, dtype):
     X = with_spectrum(*shape, spectrum, dtype)
     assert_factors(X, *svd(X, device=device))
+
+
+@pytest.mark.parametrize("dtype", [np.float32, np.float64])
+@pytest.mark.parametrize("angle", [0.5, 1, 1.3, 1.5])
+def test_columns_whose_cholesky_factor_has_a_large_inverse(dtype, angle):
+    """Kahan's matrix: no pivot of it is small, and yet its last singular value is."""
+    kahan = np.sin(angle) ** np.arange(40)[:, None] * (np.eye(40) - np.cos(angle) * np.triu(np.ones(40), 1))
+    X = (with_spectrum(1500, 40, np.ones(40)) @ kahan).astype(dtype)
+    assert_factors(X, *svd(X))
 
 
 @pytest.mark.parametrize("dtype", [np.float32, np.float64])
@@ -78,6 +88,13 @@ def test_a_truncation_is_the_best_of_its_rank(seed, n, d, share):
     assert (U.shape, Vt.shape) == ((n, k), (k, d))
     best = np.linalg.norm(SPECTRA["decaying"](min(n, d))[k:])
     assert np.linalg.norm(X - U * s @ Vt) == pytest.approx(best, abs=1e-12)
+
+
+def test_an_overflow_is_not_blamed_on_a_cell_and_a_bad_cell_has_its_label():
+    with pytest.raises(OverflowError, match="Scale X down"):
+        svd(np.random.default_rng(0).random((3000, 30)) * 1e308)
+    with pytest.raises(ValueError, match=r"row 1, column 0 \('a'\)"):
+        svd(pd.DataFrame({"a": [1, np.nan], "b": [1, 2]}))
 
 
 @pytest.mark.parametrize("shape", [(1500, 30), (30, 1500), (9, 9)])
