@@ -96,8 +96,26 @@ def test_awkward_geometry(race, name, method):
 
 
 @pytest.mark.parametrize("method", ["single", "average", "ward"])
-def test_small(race, method):
-    run(race, "300 x 16", mixture(300, 16, "float64"), method, {"SciPy": scipy_linkage}, 1)
+@pytest.mark.parametrize("n", [10, 300])
+def test_small(race, n, method):
+    run(race, f"{n} x 16", mixture(n, 16, "float64"), method, {"SciPy": scipy_linkage}, 1)
+
+
+def our_ordering(X):
+    from gpu_unsup import linkage
+
+    return linkage(X, "average", optimal_ordering=True, device="cpu")
+
+
+def scipy_ordering(X):
+    from scipy.cluster.hierarchy import linkage
+
+    return linkage(X, "average", optimal_ordering=True)
+
+
+def test_optimal_ordering(race):
+    job, X = "average with optimal ordering, 1,000 x 16", mixture(1000, 16, "float64")
+    race(job, (X,), our_ordering, {"SciPy": scipy_ordering}, target=1)
 
 
 @pytest.mark.parametrize("method", ["single", "average"])

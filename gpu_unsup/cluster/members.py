@@ -51,6 +51,8 @@ def merge_members(
 
 
 class _Stages:
+    """The clusters as points, each point's slot on the host, and the merges so far."""
+
     def __init__(
         self,
         backend: Backend,
@@ -64,6 +66,7 @@ class _Stages:
         self._backend, self._method, self._form, self._points = backend, method, form, points
         self._capacity, self._report, self._ledger = capacity, report, new_ledger(backend, sizes)
         self._clusters = backend.linkage.points(method, form, points, self._ledger)
+        self._shares = self._clusters.shares
         self._owners, self._counts = np.arange(len(points)), np.ones(len(points), np.int64)
         self._least_large = len(points) / (_LARGE_SHARE * capacity)
         self._carried, self._carried_costs = np.arange(0), backend.xp.empty(0)
@@ -78,6 +81,9 @@ class _Stages:
     def merge_stage(self) -> None:
         backend, ledger = self._backend, self._ledger
         last = len(self._points) - self.done <= self._capacity
+        if last:
+            # The index makes room for a copy of all the points.
+            del self._clusters
         slots, limit = (np.flatnonzero(self._counts), np.inf) if last else self._lowest()
         slots = np.concatenate([self._carried, np.setdiff1d(slots, self._carried, assume_unique=True)])
         costs, sizes = self._measure(slots), ledger.size[backend.asarray(slots)]
@@ -131,7 +137,7 @@ class _Stages:
         places[slots] = np.arange(len(slots))
         bounds = np.append(0, self._counts[slots].cumsum())
         order = backend.asarray(places[self._owners].argsort(kind="stable")[: bounds[-1]])
-        points, shares = self._points[order], self._clusters.shares[order]
+        points, shares = self._points[order], self._shares[order]
         costs = _measure_runs(backend, self._method, self._form, points, bounds, shares, n_carried)
         costs[backend.asarray(_pairs_among(np.arange(n_carried), len(slots)))] = self._carried_costs
         return costs

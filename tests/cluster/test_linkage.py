@@ -38,10 +38,11 @@ def no_room(monkeypatch, from_points):
     monkeypatch.setattr(cpu_ops, "block_side", 50)
 
 
-@pytest.fixture(params=["turns", "stages"])
+@pytest.fixture(params=["turns", "stages", "stages by members"])
 def past_the_budget(request, monkeypatch, no_room):
     for name in ("_ROUND_SHARE", "_TURN_SHARE"):
         monkeypatch.setattr(cpu_points, name, np.inf if request.param == "turns" else 0)
+    monkeypatch.setattr(cpu_points, "_prefer_members", lambda *_: request.param == "stages by members")
 
 
 @pytest.fixture(params=["tree", "tile"])
@@ -336,6 +337,12 @@ def test_large_clusters_merge_with_each_other_on_time(past_the_budget, seed, met
     r = np.random.default_rng(seed)
     X = r.normal(size=(400, 30)) * r.lognormal(size=(400, 1)) + apart * r.normal(size=(5, 30)).repeat(80, 0)
     assert_same_tree(linkage(X, method, metric, device="cpu"), hierarchy.linkage(X, method, metric))
+
+
+@pytest.mark.parametrize("metric", ["euclidean", "sqeuclidean", "cityblock", "chebyshev"])
+def test_wide_rows_far_from_the_origin_give_scipys_tree_past_the_budget(past_the_budget, metric):
+    X = blobs(200, 100) + 1e3 * (np.arange(200) % 2)[:, None]
+    assert_same_tree(linkage(X, "average", metric, device="cpu"), hierarchy.linkage(X, "average", metric))
 
 
 @pytest.mark.parametrize("name", HARD)

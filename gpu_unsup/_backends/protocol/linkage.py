@@ -102,7 +102,7 @@ class LinkageOps(Protocol):
         """Make a cluster of each point. ``form`` is one of ``distances``', but not ``HALF_SQUARE``."""
 
     def matrix(self, method: int, costs: Array, ledger: Ledger) -> Clusters:
-        """Take over a condensed matrix of costs, and overwrite it."""
+        """Take over condensed costs, and overwrite them. For ``SINGLE``, the CPU has ``span_matrix``."""
 
     def measure_few(self, form: int, points: Array) -> Array | None:
         """Return the condensed distances between some points, unless to ``fold`` blocks of them is faster."""

@@ -1,6 +1,7 @@
 """Clusters held as a condensed matrix of costs, updated by the formulas of Lance and Williams (1967).
 
 A slot answers for its pairs with later slots alone, which lie side by side. Only a merge walks a column.
+Single linkage is left to ``boruvka``.
 """
 
 from typing import Any, NamedTuple
@@ -11,7 +12,7 @@ from gpu_unsup._backends.cpu import simd
 from gpu_unsup._backends.cpu.jit import inline, kernel
 from gpu_unsup._backends.cpu.linkage.condensed import row_of
 from gpu_unsup._backends.cpu.linkage.turns import replay, take_turns
-from gpu_unsup._backends.protocol.linkage import AVERAGE, CENTROID, COMPLETE, MEDIAN, SINGLE, WARD, Ledger
+from gpu_unsup._backends.protocol.linkage import AVERAGE, CENTROID, COMPLETE, MEDIAN, WARD, Ledger
 
 _STEP = 32
 AHEAD = 24
@@ -52,8 +53,8 @@ def _combine(
     method: int, to_a: float, to_b: float, between: float, a: float, b: float, other: float
 ) -> float:
     """Return the cost from a cluster of size ``other`` to the union of two of sizes ``a`` and ``b``."""
-    if method <= COMPLETE:
-        return min(to_a, to_b) if method == SINGLE else max(to_a, to_b)
+    if method == COMPLETE:
+        return max(to_a, to_b)
     if method == WARD:
         return ((a + other) * to_a + (b + other) * to_b - other * between) / (a + b + other)
     if method != AVERAGE and method != CENTROID:

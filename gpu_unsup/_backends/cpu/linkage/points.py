@@ -5,8 +5,7 @@ from typing import Any
 
 import numpy as np
 
-from gpu_unsup._backends.cpu.kmeans.screen import error_rate
-from gpu_unsup._backends.cpu.linkage import screen, tree
+from gpu_unsup._backends.cpu.linkage import member_screen, screen, tree
 from gpu_unsup._backends.cpu.linkage.costs import Cloud
 from gpu_unsup._backends.cpu.linkage.ordering import WIDTH, arrange
 from gpu_unsup._backends.cpu.linkage.point_turns import State, merge_points
@@ -14,7 +13,7 @@ from gpu_unsup._backends.cpu.linkage.screen import PANEL
 from gpu_unsup._backends.cpu.pool import run_spans, run_tasks
 from gpu_unsup._backends.cpu.tile import ROWS
 from gpu_unsup._backends.protocol import HostArray
-from gpu_unsup._backends.protocol.linkage import SINGLE, TOP_EXPONENT, WARD, Ledger, Rounds
+from gpu_unsup._backends.protocol.linkage import SINGLE, WARD, Ledger, Rounds
 
 # Below this many clusters squared times columns, a round's calls cost more than merging in turn.
 _ROUND_WORK = 8e6
@@ -28,8 +27,8 @@ _CANDIDATES_PER_STEP = 300
 _LEAST_STEPS = 8
 # Searches in one task of the tree's. It is fixed, since a task passes limits from one search to the next.
 _TASK_VALUES = 1 << 23
-# Rows whose median is the screen's origin. One far row would drag a mean away from all the others.
-_ORIGIN_SAMPLE = 31
+# The tile bounds this many distances between points in the time that one takes to settle.
+_SCREENED_PER_SETTLED = 16
 # Clusters held as their members are *crowded* once their centres screen so little that stages are cheaper:
 # when a round's search measures this share of the points, or a single merge reads that share.
 _ROUND_SHARE, _TURN_SHARE = 0.1, 1.0
@@ -104,7 +103,11 @@ class CpuPoints:
             return
         stride = len(slots) // _PROBES
         steps, settled = (count / _PROBES for count in climb(slice(stride // 2, stride * _PROBES, stride)))
-        self._crowded |= self._cloud.method < WARD and settled > _ROUND_SHARE * len(cost)
+        by_members, share = SINGLE < self._cloud.method < WARD, settled / len(cost)
+        self._crowded |= by_members and share > _ROUND_SHARE
+        if by_members and _prefer_members(share, self._ledger.size[slots]):
+            self._search_members(slots)
+            return
         if _prefer_tiles(steps, self._n_left):
             cost[slots] = bars
             self._search_tiles(slots, settled)
@@ -116,11 +119,27 @@ class CpuPoints:
 
     @cached_property
     def _screen(self) -> screen.Screen:
-        high, d = self._cloud.high, self._cloud.d
-        sample = np.sort(high[:: len(high) // _ORIGIN_SAMPLE + 1], axis=0)
-        scale = 2.0 ** (screen.NORM_EXPONENT - TOP_EXPONENT - 1 - (d.bit_length() + 1) // 2)
-        rows = np.empty((len(high), screen.row_width(d)), np.float32)
-        return screen.Screen(sample[len(sample) // 2], scale, error_rate(rows.shape[1]), rows)
+        return screen.new_screen(self._cloud.high)
+
+    @cached_property
+    def _member_screen(self) -> screen.Screen:
+        cloud, (n, d) = self._cloud, self._cloud.rows.shape
+        rows, points = screen.new_screen(cloud.rows), cloud._replace(high=cloud.rows, low=np.zeros((n, d)))
+        screen.write_rows(points, rows, np.arange(n))
+        return rows
+
+    def _search_members(self, slots: HostArray) -> None:
+        cloud, ledger, rows = self._cloud, self._ledger, self._member_screen
+        members = member_screen.list_members(cloud, np.flatnonzero(ledger.size))
+        # A panel takes as long as its largest cluster, so like goes with like, and the longest goes first.
+        slots = slots[np.argsort(-ledger.size[slots], kind="stable")]
+
+        def sweep(at: int) -> None:
+            some = slots[at * PANEL : (at + 1) * PANEL]
+            room = screen.new_scratch(cloud.d), member_screen.new_tables(members)
+            member_screen.search_members(cloud, rows, members, some, ledger.nearest, ledger.cost, *room)
+
+        run_tasks(sweep, -(-len(slots) // PANEL))
 
     def _search_tiles(self, slots: HostArray, settled: float) -> None:
         cloud, ledger, rows, d = self._cloud, self._ledger, self._screen, self._cloud.d
@@ -142,6 +161,12 @@ class CpuPoints:
 
 def _pending() -> HostArray:
     return np.empty((tree.MAX_LEVELS, WIDTH))
+
+
+def _prefer_members(settled_share: float, sizes: HostArray) -> bool:
+    """Weigh the share of the points that a search measured against a sweep for each member of a panel."""
+    sweeps = sizes.mean() + sizes.max() * PANEL / len(sizes)
+    return bool(settled_share * _SCREENED_PER_SETTLED > sweeps)
 
 
 def _prefer_tiles(steps: float, n_candidates: int) -> bool:

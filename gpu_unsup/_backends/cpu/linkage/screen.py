@@ -3,7 +3,7 @@
 A cost is below ``t`` only if ``|x|² + |y|² − 2x·y − t·(wx + wy)/2 < 0`` for the centres and their weights.
 Candidates are rows ``(y, |y|², wy)`` and queries lie across the lanes as ``(−2x, 1, −t/2)``, so the tile
 gives all of that which depends on ``y``. Rounding moves it by less than ``gamma`` times the norms and
-``t``, plus ``_TINY``, and both are stored with that much to spare. Pairs that pass get their exact cost.
+``t``, plus ``TINY``, and both are stored with that much to spare. Pairs that pass get their exact cost.
 
 Wide rows are cut into stages, each with its own norms. Later stages are ``(y, |y|², 1)`` against
 ``(−2x, 1, |x|²)``. They only add to a distance, so a tile is dropped at the first stage that no pair passes.
@@ -18,6 +18,7 @@ import numpy as np
 
 from gpu_unsup._backends.cpu import simd
 from gpu_unsup._backends.cpu.jit import inline, kernel
+from gpu_unsup._backends.cpu.kmeans.screen import error_rate
 from gpu_unsup._backends.cpu.linkage.costs import Cloud, exact_cost
 from gpu_unsup._backends.cpu.linkage.ordering import WIDTH
 from gpu_unsup._backends.cpu.linkage.tree import Tree, box_costs, reach_of, slack_of
@@ -25,16 +26,21 @@ from gpu_unsup._backends.cpu.simd import LANES
 from gpu_unsup._backends.cpu.tile import CHEBYSHEV as GREATEST_GAP
 from gpu_unsup._backends.cpu.tile import DOT, MAX_BLOCKS, ROWS, aligned, tile
 from gpu_unsup._backends.cpu.tile import MANHATTAN as GAP_SUM
+from gpu_unsup._backends.protocol import HostArray
 from gpu_unsup._backends.protocol.distances import MANHATTAN
+from gpu_unsup._backends.protocol.linkage import TOP_EXPONENT
 
 PANEL = MAX_BLOCKS * LANES
 """The queries that are screened together."""
-NORM_EXPONENT = 40
-"""Centres are scaled to a length of at most two to this power."""
+TINY = 2.0**-100
+"""More than underflow can take from a sum in the tile."""
 
+# Centres are scaled to a length of at most two to this power.
+_NORM_EXPONENT = 40
+# Rows whose median is the origin. One far row would drag a mean away from all the others.
+_ORIGIN_SAMPLE = 31
 # Times any weight, this is above every squared distance.
 _NO_LIMIT = 2.0**120
-_TINY = 2.0**-100
 # The columns in a stage: enough that its two more, and its test, cost under a tenth.
 _STAGE = 48
 # A tile has 4 or 8 rows. With 4, the last of the three folds in `_below` changes nothing.
@@ -54,6 +60,15 @@ def row_width(d: int) -> int:
     return d + 2 * -(-d // _STAGE)
 
 
+def new_screen(centres: HostArray) -> Screen:
+    """Choose the origin and the scale. The rows are left for ``write_rows``."""
+    n, d = centres.shape
+    sample = np.sort(centres[:: n // _ORIGIN_SAMPLE + 1], axis=0)
+    scale = 2.0 ** (_NORM_EXPONENT - TOP_EXPONENT - 1 - (d.bit_length() + 1) // 2)
+    rows = np.empty((n, row_width(d)), np.float32)
+    return Screen(sample[len(sample) // 2], scale, error_rate(rows.shape[1]), rows)
+
+
 class Scratch(NamedTuple):
     panel: Any
     bars: Any
@@ -66,7 +81,7 @@ class Scratch(NamedTuple):
 
 def new_scratch(d: int) -> Scratch:
     panel, values = aligned(PANEL * row_width(d), np.float32), aligned(PANEL * ROWS, np.float32)
-    return Scratch(panel, np.empty(PANEL, np.float32), np.empty(PANEL), np.empty(PANEL, np.int32), values)
+    return Scratch(panel, np.zeros(PANEL, np.float32), np.zeros(PANEL), np.empty(PANEL, np.int32), values)
 
 
 @kernel
@@ -83,7 +98,7 @@ def write_rows(cloud: Cloud, screen: Screen, slots: Any) -> None:
                 x = (x + simd.load_some(cloud.low, a * d + column, d - column, 8)) * screen.scale
                 simd.store_some(rows, at + column, simd.convert(x, rows), d - column)
                 squares = simd.fma(x, x, squares)
-            rows[at + stop] = simd.total(squares) * (1 - screen.gamma) - _TINY
+            rows[at + stop] = simd.total(squares) * (1 - screen.gamma) - TINY
             rows[at + stop + 1] = 1.0 if first else simd.raw(cloud.weight)[a]
             at += 2
 
@@ -93,7 +108,7 @@ def _set_limit(form: int, screen: Screen, scratch: Scratch, query: int, a: int, 
     scaled = best * screen.scale * (screen.scale if form < MANHATTAN else 1)
     limit = min(scaled * (1 + screen.gamma), _NO_LIMIT)
     if form >= MANHATTAN:
-        simd.raw(scratch.bars)[query] = limit + simd.raw(scratch.sizes)[query] * screen.gamma + _TINY
+        simd.raw(scratch.bars)[query] = limit + simd.raw(scratch.sizes)[query] * screen.gamma + TINY
         return
     rows, width = simd.raw(screen.rows), screen.rows.shape[1]
     last = min(width, _STAGE + 2) - 1
@@ -102,7 +117,7 @@ def _set_limit(form: int, screen: Screen, scratch: Scratch, query: int, a: int, 
 
 
 @inline
-def _load_query(form: int, screen: Screen, scratch: Scratch, query: int, a: int) -> None:
+def load_query(form: int, screen: Screen, scratch: Scratch, query: int, a: int) -> None:
     rows, panel, width = simd.raw(screen.rows), simd.raw(scratch.panel), screen.rows.shape[1]
     at, factor, size = query // LANES * width * LANES + query % LANES, -2 if form < MANHATTAN else 1, 0.0
     for first in range(0, width, _STAGE + 2):
@@ -124,7 +139,7 @@ def _below(values: Any, bars: Any, block: int) -> Any:
 
 
 @inline
-def _passes(form: int, screen: Screen, scratch: Scratch, candidates: Any) -> bool:
+def passes(form: int, screen: Screen, scratch: Scratch, candidates: Any) -> bool:
     """Screen ``ROWS`` candidates against the panel. If any pair passes, the tile is left in ``values``."""
     width, values, bars = screen.rows.shape[1], scratch.values, scratch.bars
     for first in range(0, width, _STAGE + 2):
@@ -205,7 +220,7 @@ def search_tiles(
         for query in range(count):
             a = queries[top + query]
             simd.raw(scratch.groups)[query], simd.raw(nearest)[a] = simd.raw(cloud.group)[a], a
-            _load_query(cloud.form, screen, scratch, query, a)
+            load_query(cloud.form, screen, scratch, query, a)
             _set_limit(cloud.form, screen, scratch, query, a, best[a])
         for query in range(count, PANEL):
             simd.raw(scratch.bars)[query] = -np.inf
@@ -224,7 +239,7 @@ def search_tiles(
             if not wanted >> node % WIDTH & 1:
                 continue
             for first in range(simd.raw(bounds)[node], simd.raw(bounds)[node + 1], ROWS):
-                if _passes(cloud.form, screen, scratch, simd.load(live, first, ROWS)):
+                if passes(cloud.form, screen, scratch, simd.load(live, first, ROWS)):
                     _settle(
                         cloud, screen, simd.raw(live), first, queries, top, simd.raw(nearest), best, scratch
                     )
