@@ -30,10 +30,13 @@ def test_lloyd(n, d, k, form):
     assert_allclose(ours.cluster_centers_, theirs.cluster_centers_, atol=1e-12)
 
 
-def test_seeding_and_refinement():
-    X = rows(500, 9, np.float32)
+@pytest.mark.parametrize(("n", "d"), [(500, 9), (60, 700), (900, 700)])
+def test_seeding_and_refinement(n, d):
+    X = rows(n, d, np.float32)
     best = sklearn.cluster.KMeans(7, n_init=20, random_state=0).fit(X).inertia_
-    assert gpu_unsup.KMeans(7, n_init=20, random_state=0, device="cpu").fit(X).inertia_ < best * 1.0001
+    model = gpu_unsup.KMeans(7, n_init=20, random_state=0, device="cpu").fit(X)
+    assert model.inertia_ < best * 1.0001
+    assert_allclose(gpu_unsup.inertia(X, model.labels_, device="cpu"), model.inertia_, rtol=1e-6)
 
 
 @pytest.mark.parametrize("dtype", [np.float32, np.float64])
@@ -46,7 +49,7 @@ def test_distances_and_silhouette(dtype):
 
 
 @pytest.mark.parametrize("method", ["single", "ward", "average", "centroid"])
-@pytest.mark.parametrize(("n", "d"), [(3001, 2), (1501, 21)])
+@pytest.mark.parametrize(("n", "d"), [(3001, 2), (1501, 21), (25, 5)])
 def test_linkage(method, n, d):
     X = rows(n, d)
     expected = scipy.cluster.hierarchy.linkage(X, method)
@@ -54,10 +57,18 @@ def test_linkage(method, n, d):
 
 
 @pytest.mark.parametrize("dtype", [np.float32, np.float64])
-@pytest.mark.parametrize(("n", "d"), [(20_001, 37), (90, 1201)])
+@pytest.mark.parametrize(("n", "d"), [(20_001, 37), (90, 1201), (300, 6), (2000, 150)])
 def test_pca(dtype, n, d):
     X = rows(n, d, dtype) + 100
     centred, close = X - X.mean(axis=0, dtype=np.float64), 1e-4 if dtype == np.float32 else 1e-9
     model = gpu_unsup.PCA(5, device="cpu").fit(X)
     assert_allclose(model.singular_values_, np.linalg.svd(centred, compute_uv=False)[:5], rtol=close)
     assert_allclose(model.transform(X), centred @ model.components_.T, atol=100 * close)
+
+
+@pytest.mark.parametrize(("n", "d"), [(300, 6), (40, 300), (9000, 20)])
+def test_svd(n, d):
+    X = rows(n, d)
+    U, s, Vt = gpu_unsup.svd(X, device="cpu")
+    assert_allclose(s, np.linalg.svd(X, compute_uv=False), rtol=1e-9)
+    assert_allclose(U * s @ Vt, X, atol=1e-11)

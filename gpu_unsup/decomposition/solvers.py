@@ -165,12 +165,8 @@ def _covariance(rows: Rows, request: Request) -> Spectrum:
     for dtype in (np.float32, np.float64) if single else (np.float64,):
         centred = measure(rows, dtype, request.scale)
         # No eigenvalue can show that a constant column's component is 0 to float64's precision.
-        if (
-            most
-            and request.center
-            and rows.dtype == _DOUBLE
-            and request.computed(d) > np.count_nonzero(centred.summed)
-        ):
+        wants_constants = most and request.center and request.computed(d) > np.count_nonzero(centred.summed)
+        if wants_constants and rows.dtype == _DOUBLE:
             break
         columns = Columns.of(n, centred.frame, centred.spread, request)
         moments = centred if request.center else centred.about_zero()

@@ -2,12 +2,16 @@
 
 from typing import Any
 
+import numpy as np
+
 from gpu_unsup._backends.blas import quiet_blas
 from gpu_unsup._data.intake import open_rows
 from gpu_unsup.decomposition.base import check_components, fit_work
 from gpu_unsup.decomposition.solvers import principal_axes, singular_triplets
 from gpu_unsup.decomposition.spectrum import Request, oriented
 from gpu_unsup.decomposition.thin import thin_svd
+
+_LARGEST = {size: float(np.finfo(f"f{size}").max) for size in (4, 8)}
 
 
 def svd(X: Any, *, k: int | None = None, device: str = "auto") -> tuple[Any, Any, Any]:
@@ -50,6 +54,8 @@ def svd(X: Any, *, k: int | None = None, device: str = "auto") -> tuple[Any, Any
             U, s, Vt = thin_svd(rows.resident("A thin SVD").X, dtype, True, rows.columns)
             if k < limit:
                 U, s, Vt = U[:, :k].copy(), s[:k], Vt[:k]
+        if not s[0] <= _LARGEST[dtype.itemsize]:
+            raise OverflowError(f"The largest singular value of X is beyond {dtype}. Scale X down.")
         Vt, signs = oriented(Vt, dtype)
         if dtype != Vt.dtype:
             s, Vt, signs = s.astype(dtype), Vt.astype(dtype), signs.astype(dtype)

@@ -216,11 +216,3 @@ class _Angles(_Measure):
         backend.distances.pairwise(HALF_SQUARE, points, self.exact_points, out)
         sharpen(backend, X, self.Y, self.metric, out)
         return out
-
-
-def nearest_directions(backend: Backend, X: Array, Y: Array, metric: str) -> Array:
-    """Return the row of ``Y`` at the least angle from each of ``X``, by measuring every pair."""
-    angles = _Angles(backend, Y, ("X", "Y"), metric, DOUBLE.dtype)
-    bands = Block(backend, X).pieces(_BAND_VALUES // len(Y))
-    nearest = [angles.matrix(band.X, DOUBLE.dtype, backend).argmin(axis=1) for _, band in bands]
-    return backend.xp.concatenate(nearest)

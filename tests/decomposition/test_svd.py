@@ -90,6 +90,21 @@ def test_a_truncation_is_the_best_of_its_rank(seed, n, d, share):
     assert np.linalg.norm(X - U * s @ Vt) == pytest.approx(best, abs=1e-12)
 
 
+@pytest.mark.parametrize("seed", [1043, 1781, 2080, 2400])
+def test_clusters_of_equal_values_converge(seed):
+    rng = np.random.default_rng(seed)
+    rng.integers(3)  # With this draw, each seed gives a matrix on which plain sweeps stall.
+    left, right = (np.linalg.qr(rng.normal(size=(80, 80)))[0] for _ in range(2))
+    values = rng.choice([1, 1 + 1e-15, 1 + 1e-9, 0.5, 0], 80)
+    assert_allclose(svd(left * values @ right)[1], np.sort(values)[::-1], rtol=0, atol=1e-13)
+
+
+@pytest.mark.parametrize("X", [np.full((4, 3), 1e308), *(np.full((n, 9), 3e38, "f4") for n in (4, 40_000))])
+def test_a_value_beyond_the_dtype_is_refused_by_every_route(X):
+    with pytest.raises(OverflowError, match=f"beyond {X.dtype}"):
+        svd(X)
+
+
 def test_an_overflow_is_not_blamed_on_a_cell_and_a_bad_cell_has_its_label():
     with pytest.raises(OverflowError, match="Scale X down"):
         svd(np.random.default_rng(0).random((3000, 30)) * 1e308)

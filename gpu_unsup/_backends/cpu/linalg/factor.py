@@ -181,9 +181,10 @@ def _diagonalize(values: int, above: int, d: int, Ut: int, left_width: int, Vt: 
     """Rid an upper bidiagonal of ``above`` by shifted QR sweeps, rotating the rows of Uᵀ and Vᵀ along."""
     s, e, last, sweeps = _at(values), _at(above), d - 1, 0
     while last > 0:
-        floor = _EPS * _EPS if sweeps < _PATIENCE else _EPS / 2
+        # Among equal values, rounding can keep an entry just above the usual share for ever.
+        floor, share = (_EPS * _EPS, _EPS / 4) if sweeps < _PATIENCE else (_EPS / 2, 2 * _EPS)
         top = last
-        while top > 0 and abs(e[top - 1]) > max(floor, _EPS / 4 * (abs(s[top - 1]) + abs(s[top]))):
+        while top > 0 and abs(e[top - 1]) > max(floor, share * (abs(s[top - 1]) + abs(s[top]))):
             top -= 1
         if top > 0:
             e[top - 1] = 0.0
@@ -214,12 +215,8 @@ def _diagonalize(values: int, above: int, d: int, Ut: int, left_width: int, Vt: 
             c, sine, image = _rotation(f, g)
             if j > top:
                 e[j - 1] = image
-            f, beside, g, below = (
-                c * s[j] + sine * e[j],
-                c * e[j] - sine * s[j],
-                sine * s[j + 1],
-                c * s[j + 1],
-            )
+            f, beside = c * s[j] + sine * e[j], c * e[j] - sine * s[j]
+            g, below = sine * s[j + 1], c * s[j + 1]
             _rotate(Vt, stride, d, j, j + 1, c, sine)
             c, sine, s[j] = _rotation(f, g)
             f, s[j + 1] = c * beside + sine * below, c * below - sine * beside

@@ -24,16 +24,13 @@ def svd(matrix: HostArray, dtype: Any, left: bool = True) -> tuple[Any, HostArra
     if short > _ORDER or n * d > _VALUES:
         return slabs.host_svd(matrix, dtype)
     columns = np.array(matrix if n < d else matrix.T, np.float64, order="C")
-    outer, values, inner = (
-        np.zeros((short * (left or n < d), long)),
-        np.empty(short),
-        np.empty((short, short)),
-    )
+    outer = np.zeros((short if left or n < d else 0, long))
+    values, inner = np.empty(short), np.empty((short, short))
     fault = factor.decompose(columns, np.zeros(factor.scratch_size(short)), outer, values, inner)
     if fault == factor.NOT_FINITE:
         return None
-    if fault:
-        raise np.linalg.LinAlgError("The SVD did not converge.")
+    if fault == factor.STALLED:
+        return slabs.host_svd(matrix, dtype)
     Ut, Vt = (inner, outer) if n < d else (outer, inner)
     return Ut.T.astype(dtype, copy=False), values, Vt
 
