@@ -73,25 +73,39 @@ def _centre_gap(cloud: Cloud, form: int, a: int, b: int) -> Any:
 @inline
 def exact_cost(cloud: Cloud, a: int, b: int, best: float) -> tuple[float, int]:
     """Return the cost of a pair, or any cost that is not below ``best``, and the distances that took."""
-    d = cloud.d
     if cloud.method >= WARD:
         weight = simd.raw(cloud.weight)
         return 2 * _centre_gap(cloud, EUCLIDEAN, a, b) / (weight[a] + weight[b]), 1
     if cloud.method == SINGLE:
-        return _apart(cloud.form, cloud.rows, d, a, b), 1
-    share, following = simd.raw(cloud.share), simd.raw(cloud.next)
-    mean, most, count = 0.0, 0.0, 0
+        return _apart(cloud.form, cloud.rows, cloud.d, a, b), 1
+    total, count = add_members(cloud, a, b, -1, 0.0, best)
+    return as_cost(cloud, total), count
+
+
+@inline
+def add_members(cloud: Cloud, a: int, b: int, end: int, total: float, best: float) -> tuple[float, int]:
+    """Take the pairs of cluster ``a`` and the listed points from ``b`` to before ``end`` into a total.
+
+    Return that and their count. A greatest distance is not taken further once it reaches ``best``.
+    """
+    share, following, count = simd.raw(cloud.share), simd.raw(cloud.next), 0
     while a >= 0:
         other = b
-        while other >= 0:
-            distance = _apart(cloud.form, cloud.rows, d, a, other)
-            most = max(most, distance)
-            mean += share[a] * share[other] * (math.sqrt(distance) if cloud.form == EUCLIDEAN else distance)
+        while other != end:
+            distance = _apart(cloud.form, cloud.rows, cloud.d, a, other)
+            if cloud.method == COMPLETE:
+                total = max(total, distance)
+            else:
+                distance = math.sqrt(distance) if cloud.form == EUCLIDEAN else distance
+                total += share[a] * share[other] * distance
             other, count = following[other], count + 1
-        a = -1 if cloud.method == COMPLETE and most >= best else following[a]
-    if cloud.method == COMPLETE:
-        return most, count
-    return (mean * mean if cloud.form == EUCLIDEAN else mean), count
+        a = -1 if cloud.method == COMPLETE and total >= best else following[a]
+    return total, count
+
+
+@inline
+def as_cost(cloud: Cloud, total: float) -> float:
+    return total * total if cloud.form == EUCLIDEAN and cloud.method != COMPLETE else total
 
 
 @inline

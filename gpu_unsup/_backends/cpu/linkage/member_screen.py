@@ -12,7 +12,7 @@ import numpy as np
 
 from gpu_unsup._backends.cpu import simd
 from gpu_unsup._backends.cpu.jit import helper, inline, kernel
-from gpu_unsup._backends.cpu.linkage.costs import Cloud, exact_cost
+from gpu_unsup._backends.cpu.linkage.costs import Cloud, add_members, as_cost, exact_cost
 from gpu_unsup._backends.cpu.linkage.screen import PANEL, TINY, Scratch, Screen, load_query, passes
 from gpu_unsup._backends.cpu.simd import LANES
 from gpu_unsup._backends.cpu.tile import MAX_BLOCKS, ROWS
@@ -22,6 +22,10 @@ from gpu_unsup._backends.protocol.linkage import COMPLETE
 
 # A bound is rounded to float32 once for its root and once for each member of the query. This is twice that.
 _ROUNDING = 2.0**-23
+# This many points of a cluster stay in cache while every query that is nearest to it measures them.
+_RUN = 32
+# The start of each row of the next tile is asked for, up to this many values. Hardware fetches the rest.
+_PREFETCHED = 128
 
 
 class Members(NamedTuple):
@@ -63,8 +67,11 @@ def _least_distances(form: int, screen: Screen, scratch: Scratch, block: int, ro
 def _sweep(cloud: Cloud, screen: Screen, members: Members, scratch: Scratch, sums: Any, table: Any) -> None:
     """Add the panel's points to ``table``. ``sums`` has a zero for each lane, and then the points' shares."""
     points, bounds, most = simd.raw(members.points), simd.raw(members.bounds), cloud.method == COMPLETE
-    n, cluster = bounds[len(members.live)], 0
+    n, width, cluster = bounds[len(members.live)], screen.rows.shape[1], 0
     for first in range(0, n, ROWS):
+        for ahead in range(first + ROWS, min(first + 2 * ROWS, n)):
+            for column in range(0, min(width, _PREFETCHED), 16):
+                simd.prefetch(simd.address_of(screen.rows, points[ahead] * width + column))
         passes(cloud.form, screen, scratch, simd.load(points, first, ROWS))
         for row in range(min(ROWS, n - first)):
             share, ends = simd.raw(cloud.share)[points[first + row]], first + row + 1 == bounds[cluster + 1]
@@ -82,10 +89,21 @@ def _sweep(cloud: Cloud, screen: Screen, members: Members, scratch: Scratch, sum
 
 
 @helper
-def _offer(cloud: Cloud, a: int, b: int, nearest: Any, cost: Any) -> None:
-    found = exact_cost(cloud, a, b, cost[a])[0]
-    if found < cost[a]:
-        nearest[a], cost[a] = b, found
+def _settle_likeliest(cloud: Cloud, members: Members, slots: Any, likely: Any, cost: Any) -> None:
+    """Find each query's exact cost to its ``likely`` cluster, which is read once for them all."""
+    for lane in range(len(slots)):
+        cost[slots[lane]] = -1
+    for leader in range(len(slots)):
+        if cost[slots[leader]] >= 0:
+            continue
+        start, stop = members.bounds[likely[leader]], members.bounds[likely[leader] + 1]
+        for first in range(start, stop, _RUN):
+            end = members.points[first + _RUN] if first + _RUN < stop else -1
+            for lane in range(leader, len(slots)):
+                if likely[lane] == likely[leader]:
+                    a = slots[lane]
+                    total = add_members(cloud, a, members.points[first], end, max(cost[a], 0.0), np.inf)[0]
+                    cost[a] = as_cost(cloud, total) if end < 0 else total
 
 
 @kernel
@@ -115,18 +133,21 @@ def search_members(
         n_sweeps += 1
     unit = screen.scale * (screen.scale if cloud.form < MANHATTAN else 1)
     unit *= (1 + (n_sweeps + 1) * _ROUNDING) ** 2
+    likely = queries
     for lane in range(len(slots)):
-        a, likely, least = slots[lane], slots[lane], np.inf
+        least = np.inf
         for at in range(len(live)):
-            if table[at, lane] < least and live[at] != a:
-                likely, least = live[at], table[at, lane]
-        cost[a] = np.inf
-        _offer(cloud, a, likely, nearest, cost)
-        for at in range(len(live)):
-            bound = np.float64(table[at, lane])
+            if table[at, lane] < least and live[at] != slots[lane]:
+                likely[lane], nearest[slots[lane]], least = at, live[at], table[at, lane]
+    _settle_likeliest(cloud, members, slots, likely, cost)
+    for at in range(len(live)):
+        for lane in range(len(slots)):
+            a, bound = slots[lane], np.float64(table[at, lane])
             bound *= bound if cloud.form == EUCLIDEAN else 1
-            if bound < cost[a] * unit + TINY and live[at] != a:
-                _offer(cloud, a, live[at], nearest, cost)
+            if bound < cost[a] * unit + TINY and live[at] != a and at != likely[lane]:
+                found = exact_cost(cloud, a, live[at], cost[a])[0]
+                if found < cost[a]:
+                    nearest[a], cost[a] = live[at], found
 
 
 def new_tables(members: Members) -> tuple[HostArray, HostArray, HostArray]:

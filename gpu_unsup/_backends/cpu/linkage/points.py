@@ -132,7 +132,8 @@ class CpuPoints:
         cloud, ledger, rows = self._cloud, self._ledger, self._member_screen
         members = member_screen.list_members(cloud, np.flatnonzero(ledger.size))
         # A panel takes as long as its largest cluster, so like goes with like, and the longest goes first.
-        slots = slots[np.argsort(-ledger.size[slots], kind="stable")]
+        # Among equals, those that had the same nearest go together.
+        slots = slots[np.lexsort((ledger.nearest[slots], -ledger.size[slots]))]
 
         def sweep(at: int) -> None:
             some = slots[at * PANEL : (at + 1) * PANEL]
