@@ -12,7 +12,6 @@ from gpu_unsup._backends.dispatch import CPU
 from gpu_unsup._backends.protocol import Block, HostArray
 from gpu_unsup._data import checks
 from gpu_unsup.cluster.cut import row_pairs, top_nodes
-from gpu_unsup.cluster.merging import host_ops
 from gpu_unsup.metrics.narrow import NARROW, fine_gaps, fine_rows
 
 # A bundle ends at the widest step in height below this, so that it stands apart from the rest.
@@ -52,7 +51,7 @@ def relink(tree: HostArray, block: Block, metric: str, link: Callable[[HostArray
         # There are only two directions, so any narrow angle is rounding.
         tree[: tree[:, 2].searchsorted(NARROW), 2] = 0
         return tree
-    if host_ops().only_copies(tree, NARROW, backend.to_host(block.X)):
+    if CPU.linkage.only_copies(tree, NARROW, backend.to_host(block.X)):
         return tree
     rows, reach = np.arange(len(tree) + 1), 1.0
     pairs, heights = None, tree[:, 2].copy()
@@ -77,4 +76,4 @@ def relink(tree: HostArray, block: Block, metric: str, link: Callable[[HostArray
         pairs[:count] = rows[row_pairs(np, _children(tree))[:count]]
         heights[:count] = np.minimum(tree[:count, 2], heights[count] if count < len(heights) else np.inf)
         counts = _counts(tree[:count, 2], reach)
-    return tree if pairs is None else host_ops().number(pairs, heights, np.arange(len(pairs)))
+    return tree if pairs is None else CPU.linkage.number(pairs, heights, np.arange(len(pairs)))

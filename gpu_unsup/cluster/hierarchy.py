@@ -16,7 +16,7 @@ from gpu_unsup._data.rows import Rows
 from gpu_unsup.cluster.bundles import relink
 from gpu_unsup.cluster.linkage_points import bytes_needed, distinct_points, form_of, metric_points, rescale
 from gpu_unsup.cluster.members import matrix_capacity, measure_points, merge_members
-from gpu_unsup.cluster.merging import Merges, host_ops, merge_centres, merge_matrix
+from gpu_unsup.cluster.merging import Merges, merge_centres, merge_matrix
 from gpu_unsup.cluster.spanning import span
 from gpu_unsup.metrics.narrow import NARROW
 from gpu_unsup.metrics.points import scaled
@@ -32,16 +32,16 @@ _FEW_ROWS, _ROWS_PER_COLUMN, _CACHED_ROWS = 600, 50, 1400
 
 def _matrix(merges: Merges, method: int, shift: int, spanning: bool = False) -> HostArray:
     """Put merges in SciPy's order and units, given that their heights are ``2 ** shift`` times too large."""
-    (pairs, heights), host = merges, host_ops()
+    pairs, heights = merges
     if method > WARD:
         order = np.arange(len(heights))
     elif spanning:
         # Tied edges of a spanning tree are valid merges in any order.
         order = heights.argsort()
     else:
-        host.lift(pairs, heights)
+        CPU.linkage.lift(pairs, heights)
         order = heights.argsort(kind="stable")
-    return host.number(pairs, _unscale(heights, shift), order)
+    return CPU.linkage.number(pairs, _unscale(heights, shift), order)
 
 
 def _unscale(heights: HostArray, shift: int) -> HostArray:
@@ -97,7 +97,7 @@ def only_reads(backend: Backend, method: str) -> bool:
 
 def _link_costs(backend: Backend, code: int, costs: Array, n: int, shift: int, report: Report) -> HostArray:
     if only_reads(backend, METHODS[code]):
-        return _matrix(Merges(*host_ops().span_matrix(costs, n)), code, shift, spanning=True)
+        return _matrix(Merges(*CPU.linkage.span_matrix(costs, n)), code, shift, spanning=True)
     if (tree := backend.linkage.link_few(code, costs, n)) is not None:
         _unscale(tree[:, 2], shift)
         return tree
@@ -136,7 +136,7 @@ def order_leaves(tree: HostArray, values: HostArray, metric: str) -> None:
         points, magnitude = metric_points(Block(CPU, values), metric, ("y", None))
         rescale(CPU, magnitude, False, points)
         costs = measure_points(CPU, form_of(metric), points)
-    host_ops().order_leaves(tree, costs)
+    CPU.linkage.order_leaves(tree, costs)
 
 
 def link_condensed(backend: Backend, costs: Array, n: int, method: str, report: Report) -> HostArray:

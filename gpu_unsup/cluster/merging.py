@@ -4,14 +4,13 @@ Under a reducible method, two clusters with nothing nearer than each other merge
 else happens, so all such pairs can merge in one round.
 """
 
-from typing import NamedTuple, cast
+from typing import NamedTuple
 
 import numpy as np
 
-from gpu_unsup._backends.dispatch import CPU
 from gpu_unsup._backends.protocol import Array, Backend, HostArray
 from gpu_unsup._backends.protocol.distances import EUCLIDEAN
-from gpu_unsup._backends.protocol.linkage import WARD, Clusters, Ledger, MergeListOps, Rounds
+from gpu_unsup._backends.protocol.linkage import WARD, Clusters, Ledger, Rounds
 from gpu_unsup._data.progress import Report
 
 # A merge made in turn costs about as much as this many of a round's searches,
@@ -29,10 +28,6 @@ class Merges(NamedTuple):
 
     pairs: HostArray
     heights: HostArray
-
-
-def host_ops() -> MergeListOps:
-    return cast(MergeListOps, CPU.linkage)
 
 
 def new_ledger(backend: Backend, sizes: Array) -> Ledger:

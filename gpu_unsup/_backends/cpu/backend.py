@@ -16,7 +16,7 @@ if TYPE_CHECKING:
     from gpu_unsup._backends.protocol.distances import HostDistancesOps
     from gpu_unsup._backends.protocol.kmeans import HostKMeansOps
     from gpu_unsup._backends.protocol.linalg import HostLinalgOps
-    from gpu_unsup._backends.protocol.linkage import LinkageOps
+    from gpu_unsup._backends.protocol.linkage import HostLinkageOps
 
 _ALWAYS_ACTIVE = nullcontext()
 
@@ -55,7 +55,7 @@ class CpuBackend:
         return ops
 
     @cached_property
-    def linkage(self) -> LinkageOps:
+    def linkage(self) -> HostLinkageOps:
         from gpu_unsup._backends.cpu.linkage import ops
 
         return ops

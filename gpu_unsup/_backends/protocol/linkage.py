@@ -121,8 +121,8 @@ class LinkageOps(Protocol):
         """
 
 
-class MergeListOps(Protocol):
-    """Sequential passes that make or read a list of merges. The CPU's ``linkage`` has them for the host."""
+class HostLinkageOps(LinkageOps, Protocol):
+    """The CPU's operations, with sequential passes over a list of merges that serve every backend."""
 
     def span_matrix(self, costs: HostArray, n: int) -> tuple[HostArray, HostArray]:
         """Return the pairs and the lengths of a minimum spanning tree, given finite condensed distances."""

@@ -51,12 +51,8 @@ def _scan(costs: Any, n: int, a: int, group: Any, nearest: Any, best: Any) -> No
 def _take_exits(matrix: Any, links: Any, bests: Any, pairs: Any, heights: Any, done: int) -> int:
     """Add rounds of edges to the ``done`` so far. ``links`` has four rows, of which the first lasts."""
     costs, best, n, work = simd.raw(matrix), simd.raw(bests), len(bests), 0
-    parent, group, nearest, way = (
-        simd.raw(links[0]),
-        simd.raw(links[1]),
-        simd.raw(links[2]),
-        simd.raw(links[3]),
-    )
+    parent, group = simd.raw(links[0]), simd.raw(links[1])
+    nearest, way = simd.raw(links[2]), simd.raw(links[3])
     for a in range(0 if done else n):
         parent[a] = a
     while done < n - 1 and work < WORK_PER_CALL:

@@ -10,6 +10,7 @@ from typing import Any, NamedTuple
 
 from gpu_unsup._backends.cpu import simd
 from gpu_unsup._backends.cpu.jit import inline
+from gpu_unsup._backends.cpu.twofold import two_sum
 from gpu_unsup._backends.protocol.distances import CHEBYSHEV, EUCLIDEAN, MANHATTAN
 from gpu_unsup._backends.protocol.linkage import COMPLETE, MEDIAN, SINGLE, WARD, WEIGHTED
 
@@ -118,10 +119,7 @@ def join_points(cloud: Cloud, size: Any, a: int, b: int) -> None:
     for column in range(d):
         p, q = a * d + column, b * d + column
         step = low[p] + part_b * ((high[q] - high[p]) + (low[q] - low[p]))
-        # Knuth's two-sum: low is exactly what the addition rounded away.
-        moved = high[p] + step
-        taken = moved - high[p]
-        high[p], low[p] = moved, (high[p] - (moved - taken)) + (step - taken)
+        high[p], low[p] = two_sum(high[p], step)
     if cloud.method == WARD:
         simd.raw(cloud.weight)[a] = 1 / both
     elif cloud.method < WARD:
