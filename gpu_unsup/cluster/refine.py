@@ -28,6 +28,11 @@ _SPLIT_ITERATIONS = 3
 _HARTIGAN_CLUSTER_ROWS, _HARTIGAN_WORK = 100, 2e7
 
 
+def _squares(rows: HostArray) -> HostArray:
+    """Sum each row's squares without BLAS, whose bits depend on its threads."""
+    return np.asarray(np.einsum("ij,ij->i", rows, rows))
+
+
 def _breathe_in(problem: Problem, current: Trial, count: int, rng: np.random.Generator) -> HostArray:
     """Try a split of every cluster, and keep those that gain most.
 
@@ -42,7 +47,7 @@ def _breathe_in(problem: Problem, current: Trial, count: int, rng: np.random.Gen
     first, second, sizes = split.values[:k], split.values[k:], split.sizes
     shared = sizes[:k] * (sizes[k:] / (sizes[:k] + sizes[k:] + sys.float_info.min))
     gaps = (first - second) / problem.unit
-    best = (-shared * np.vecdot(gaps, gaps)).argsort(kind="stable")[:count]
+    best = (-shared * _squares(gaps)).argsort(kind="stable")[:count]
     grown = np.concatenate([values, second[best]])
     grown[best] = first[best]
     return grown
@@ -59,7 +64,7 @@ def _breathe_out(problem: Problem, grown: Trial, count: int) -> HostArray:
         if count == 0:
             break
         gaps = points - points[center]
-        spared.add(int(np.where(keep, np.einsum("ij,ij->i", gaps, gaps), np.inf).argmin()))
+        spared.add(int(np.where(keep, _squares(gaps), np.inf).argmin()))
     return np.asarray(grown.values[keep])
 
 
@@ -88,7 +93,7 @@ def _stands_apart(solution: Solution, unit: float) -> bool:
     # The lightest cluster is the likeliest to fail, and so ends the test early.
     for at in sizes.argsort(kind="stable")[:-1].tolist():
         gaps = points - points[at]
-        costs = np.vecdot(gaps, gaps) * sizes * (sizes[at] / (sizes + (sizes[at] or 1)))
+        costs = _squares(gaps) * sizes * (sizes[at] / (sizes + (sizes[at] or 1)))
         costs[at] = np.inf
         if costs[costs.argmin()] <= solution.cost:
             return False

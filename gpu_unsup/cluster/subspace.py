@@ -125,7 +125,7 @@ def _leading(problem: Problem, count: int) -> Subspace | None:
     if scores is None:
         return None
     shares = backend.asarray(scores.vectors.T @ scores.mix.T * root * factor)
-    axes = _axes(backend.linalg.cross(block, frame, shares, rows.dtype).T, least)
+    axes = _axes(backend.linalg.cross(block, frame, shares, rows.dtype, steady=True).T, least)
     return axes and Subspace(
         _narrowed(problem, coordinates(axes)), axes, origin, problem.unit, complete=False
     )

@@ -102,6 +102,19 @@ def test_rows_of_no_weight_do_not_steer_the_leading_directions(monkeypatch):
     assert_allclose(pdist(space.project(means)), pdist(means), rtol=0.01)
 
 
+@pytest.mark.parametrize("d", [400, 1700])
+def test_the_thread_count_changes_no_bit_of_the_leading_directions(monkeypatch, d):
+    X, found = groups(8, 200, d)[0], set()
+    monkeypatch.setattr("os.sched_getaffinity", lambda pid: range(5), raising=False)
+    for threads in "125":
+        monkeypatch.setenv("OMP_NUM_THREADS", threads)
+        with open_rows(X, "cpu", lambda n, d: 0) as rows:
+            narrow = subspace(Problem(rows, 1.0), 8).problem.rows.X
+        assert narrow.shape[1] < d
+        found.add(narrow.tobytes())
+    assert len(found) == 1
+
+
 @pytest.mark.parametrize("metric", ["euclidean", "cosine"])
 @pytest.mark.parametrize("size", [5, 45])
 def test_wide_rows_get_their_clusters(device, monkeypatch, metric, size):

@@ -77,8 +77,8 @@ class LinalgOps(Protocol):
         from the residual itself, which a difference of two norms would lose. The block may be sparse.
         """
 
-    def cross(self, block: Block, frame: Frame, scores: Array, dtype: Any) -> HostArray:
-        """Return ``Z.T @ scores`` as float64."""
+    def cross(self, block: Block, frame: Frame, scores: Array, dtype: Any, steady: bool = False) -> HostArray:
+        """Return ``Z.T @ scores`` as float64. A ``steady`` product has the same bits at any thread count."""
 
     def standardize(self, block: Block, frame: Frame, dtype: Any) -> Array:
         """Return Z as a new dense array. The block may be sparse."""

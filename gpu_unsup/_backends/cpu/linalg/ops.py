@@ -246,15 +246,17 @@ def distances(block: Block, frame: Frame, axes: HostArray, weights: HostArray) -
     return out
 
 
-def cross(block: Block, frame: Frame, scores: HostArray, dtype: Any) -> HostArray:
+def cross(block: Block, frame: Frame, scores: HostArray, dtype: Any, steady: bool = False) -> HostArray:
     (n, d), k = block.X.shape, scores.shape[1]
     if n * d < _SMALL:
         return slabs.cross(block, frame, scores)
     strip, threads = strip_width(np.dtype(dtype).itemsize), pool.n_threads()
-    bands = 1 if d <= CHUNK else _round_up(-(-d // CHUNK), threads if d >= threads * 4 * strip else 1)
+    # Threads that share the columns, and not the rows, leave the order of each sum alone.
+    by_columns = steady or (d > CHUNK and d >= threads * 4 * strip)
+    bands = _round_up(-(-d // CHUNK), threads if by_columns else 1)
     chunk, width = _round_up(-(-d // bands), strip), _round_up(k, strip)
     work = n * d * (2 * k + PASS_COST)
-    parts = -(-_count_parts(work, 8 * d * width) // bands)
+    parts = 1 if steady else -(-_count_parts(work, 8 * d * width) // bands)
     source, packed, plain = describe(block.X), _packed(frame), _packed(Frame.identity(k))
     totals = aligned((parts, _round_up(d, strip), _round_up(k, 16)), np.float64)
 

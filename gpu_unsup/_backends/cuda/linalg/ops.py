@@ -40,12 +40,9 @@ class CudaLinalg:
 
     def gram(self, block: Block, frame: Frame, dtype: Any) -> tuple[HostArray, HostArray]:
         X = block.X
-        narrow = (
-            dtype == np.float32 and X.dtype in (np.float32, np.float16) and len(frame.factor) == X.shape[1]
-        )
-        if not (
-            narrow and self.runtime.tensor_cores and 1e-37 < frame.factor.min() <= frame.factor.max() < 1e37
-        ):
+        narrow = dtype == np.float32 and X.dtype in (np.float32, np.float16)
+        plain = len(frame.factor) == X.shape[1] and 1e-37 < frame.factor.min() <= frame.factor.max() < 1e37
+        if not (narrow and plain and self.runtime.tensor_cores):
             return slabs.gram(block, frame)
         sums, products = gram.tensor_gram(self.runtime, X, self._frame(frame))
         return sums.get(), slabs.about_mean(sums, products, X.shape[0]).get()
@@ -90,7 +87,7 @@ class CudaLinalg:
     def distances(self, block: Block, frame: Frame, axes: HostArray, weights: HostArray) -> Array:
         return slabs.distances(block, frame, axes, weights)
 
-    def cross(self, block: Block, frame: Frame, scores: Array, dtype: Any) -> HostArray:
+    def cross(self, block: Block, frame: Frame, scores: Array, dtype: Any, steady: bool = False) -> HostArray:
         return slabs.cross(block, frame, scores)
 
     def standardize(self, block: Block, frame: Frame, dtype: Any) -> Array:
