@@ -72,3 +72,12 @@ def test_svd(n, d):
     U, s, Vt = gpu_unsup.svd(X, device="cpu")
     assert_allclose(s, np.linalg.svd(X, compute_uv=False), rtol=1e-9)
     assert_allclose(U * s @ Vt, X, atol=1e-11)
+
+
+@pytest.mark.parametrize("metric", ["euclidean", "cosine"])
+def test_linkage_of_copies_in_the_best_order(metric):
+    X = rows(37, 5)
+    expected = scipy.cluster.hierarchy.linkage(X, "average", metric, optimal_ordering=True)
+    assert_allclose(gpu_unsup.linkage(X, "average", metric, True, device="cpu"), expected, rtol=1e-9)
+    doubled = gpu_unsup.linkage(np.r_[X, X], "average", metric, device="cpu")
+    assert_allclose(doubled[:, 2], np.r_[np.zeros(37), expected[:, 2]], rtol=1e-9)
