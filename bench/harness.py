@@ -15,6 +15,8 @@ import cloudpickle
 ENOUGH_ROUNDS = 25
 # A peer that takes this many budgets is run once: warming up would change its time by little.
 SLOW = 3
+# After making data, or in another contender, the idle threads of BLAS spin for this long.
+_SPINNING = 0.1
 
 
 class Prepared:
@@ -62,6 +64,7 @@ def _timed_without_imports(run, data):
 def _measure(run, data, accuracy, warm_up, is_peer, budget):
     if isinstance(run, Prepared):
         run, data = run.setup(*data), ()
+        time.sleep(_SPINNING)
     start, times = _reset_peak(), []
     if warm_up is not None:
         run(*warm_up)
@@ -115,8 +118,7 @@ class Contender:
 
     def measure(self, run, data, accuracy, warm_up, is_peer, budget):
         """Return the times of ``run(*data)``, its peak memory beyond the data, and its accuracy."""
-        # The idle threads of another contender's BLAS spin for this long.
-        time.sleep(0.1)
+        time.sleep(_SPINNING)
         self.pipe.send_bytes(cloudpickle.dumps((run, data, accuracy, warm_up, is_peer, budget)))
         return self.pipe.recv()
 
