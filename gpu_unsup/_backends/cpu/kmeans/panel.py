@@ -17,18 +17,28 @@ from gpu_unsup._backends.protocol import HostArray
 
 @kernel
 def _fill(
-    points: Points, first: int, last: int, n: int, origin: Any, per_unit: float, spare: Any, panel: Any
+    points: Points,
+    first: int,
+    last: int,
+    n: int,
+    origin: Any,
+    per_unit: float,
+    spare: Any,
+    band: Any,
+    panel: Any,
 ) -> None:
-    d, lanes, flat, values = panel.shape[1], simd.lanes_of(panel), simd.raw(panel), simd.raw(spare)
-    for lane in range(first * lanes, last * lanes):
-        row = min(lane, n - 1)
-        handle, factor = locate(points.source, row, spare), entry(points.factor, row)
-        for column in range(0, d, LANES):
-            x = fetch(handle, column, d) * factor - simd.load(origin, column, LANES)
-            simd.store(spare, column, x * per_unit)
-        at = lane // lanes * d * lanes + lane % lanes
+    d, lanes, width = panel.shape[1], simd.lanes_of(panel), band.shape[1]
+    starts = simd.iota(simd.lanes_of(panel)) * width
+    for block in range(first, last):
+        for lane in range(lanes):
+            row = min(block * lanes + lane, n - 1)
+            handle, factor = locate(points.source, row, spare), entry(points.factor, row)
+            for column in range(0, d, LANES):
+                x = fetch(handle, column, d) * factor - simd.load(origin, column, LANES)
+                simd.store(band, lane * width + column, simd.convert(x * per_unit, band))
         for column in range(d):
-            flat[at + column * lanes] = values[column]
+            values = simd.gather(simd.pointer(simd.address_of(band, column), band), starts)
+            simd.store(panel, (block * d + column) * lanes, values)
 
 
 def panel_of(points: Points, n: int, size: int, origin: HostArray, unit: float, dtype: Any) -> HostArray:
@@ -37,7 +47,9 @@ def panel_of(points: Points, n: int, size: int, origin: HostArray, unit: float, 
     panel = aligned((size // lanes, d, lanes), dtype, np.empty)
 
     def task(first: int, last: int) -> None:
-        _fill(points, first, last, n, origin, 1 / unit, np.empty(padded(d)), panel)
+        # An odd number of registers in a row keeps a column's values in different cache sets.
+        band = np.empty((lanes, padded(d) | LANES), dtype)
+        _fill(points, first, last, n, origin, 1 / unit, np.empty(d), band, panel)
 
     run_spans(task, len(panel), 120 * lanes * d)
     return panel
