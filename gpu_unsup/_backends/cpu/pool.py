@@ -62,14 +62,14 @@ def run_tasks(task: Callable[[int], object], n_tasks: int, work: float = float("
             for _ in range(n_helpers):
                 helpers.append(_workers(os.getpid()).submit(drain))
         drain()
-        wait([helper for helper in helpers if not helper.cancel()])
-    finally:
+        for helper in helpers:
+            if not helper.cancel():
+                helper.result()
+    except BaseException:
         # Kernels hold raw addresses, so none may outlive this call, even after Ctrl-C in the wait above.
         failed = True
-        started = [helper for helper in helpers if not helper.cancel()]
-        wait(started)
-    for helper in started:
-        helper.result()
+        wait([helper for helper in helpers if not helper.cancel()])
+        raise
 
 
 def run_spans(task: Callable[[int, int], object], n_items: int, work_per_item: float, align: int = 1) -> None:
