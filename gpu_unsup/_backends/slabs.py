@@ -34,9 +34,10 @@ def slabs(block: Block, frame: Frame, width: int = 0) -> Iterator[tuple[slice, A
     backend = block.backend
     origin, offset, factor = map(backend.asarray, frame)
     shifted, scaled = np.count_nonzero(frame.offset), np.count_nonzero(frame.factor != 1)
+    targets = len(frame.origin) > block.X.shape[1]
     for span, piece in pieces(block, max(width, len(frame.origin))):
-        Z = backend.cast(piece.X.toarray() if piece.sparse else piece.X, np.float64)
-        if len(frame.origin) > Z.shape[1]:
+        Z = backend.cast(piece.X.toarray() if piece.sparse else piece.X, np.float64, copy=not targets)
+        if targets:
             Z = backend.xp.concatenate([Z, piece.aside["y"]], axis=1)
         Z -= origin
         if shifted:

@@ -23,8 +23,9 @@ Summary = TypeVar("Summary")
 Folds: TypeAlias = HostArray | None
 """The row numbers between consecutive folds. With None, ``aside["fold"]`` labels the rows, if it exists."""
 
-# The mean of this many rows is about an eighth of a deviation from the mean of all.
-_SAMPLE = 64
+# The mean of this many rows is about an eighth of a deviation from the mean of all. That of one row in this
+# many is within three deviations at worst.
+_SAMPLE, _SAMPLE_SHARE = 64, 8
 # Values gathered or made dense at once: 16 MB of float64.
 _PART_VALUES = 1 << 21
 # Mean squares outside 1/limit to limit come near the ends of a dtype's range when multiplied and summed.
@@ -112,7 +113,7 @@ def fold_parts(block: Block, folds: Folds, whole: bool = False) -> Iterator[tupl
 def _origin(block: Block) -> HostArray:
     """Return a point near the mean, which is exact in a constant column."""
     backend, n = block.backend, block.X.shape[0]
-    count = min(_SAMPLE, 1 + _PART_VALUES // block.X.shape[1])
+    count = min(_SAMPLE, 1 + n // _SAMPLE_SHARE, 1 + _PART_VALUES // block.X.shape[1])
     if block.sparse:
         sample = backend.to_host(block.X[: min(n, count)].toarray())
     else:

@@ -37,7 +37,7 @@ _SHORT = 2
 # The least pivot that is trusted, for each column: rounding in the products moves it by under 1e-9.
 _PIVOT = 1e-6
 # Fewer values than this are summed sooner than a pass is set up.
-_FEW_VALUES = 1 << 17
+_FEW_VALUES = 1 << 21
 # Householder QR is quicker than a pass below this many operations, with this many more to read each value.
 # A wide matrix is only copied, where the other way is two passes.
 _FEW_OPERATIONS, _READING, _COPYING = 1e6, 16, 5
