@@ -205,6 +205,7 @@ CASES = [
     *((job, 300_000, 13, "flights", 8) for job in _COMMON),
     *((job, 6000, 13, "flights", 8) for job in (*_PAIRS, "linkage, average", "linkage, single")),
     *((job, 3000, 45, "float32", 11) for job in JOBS if job.endswith("one row")),
+    *((job, 200, 10_000, "float32", 9) for job in JOBS if job.endswith("one row")),
     *((job, 500_000, 21, "float32", 2) for job in ("KMeans.fit", "KMeans.predict", "KMeans.transform")),
     *((job, 60_000, 21, "float32", 10_000) for job in ("KMeans.fit, 5 iterations", "KMeans.predict")),
     ("silhouette_samples", 15_000, 21, "float32", 10_000),

@@ -41,9 +41,16 @@ def pytest_configure(config):
         "gpu: needs a real GPU",
         "emulated: runs on the CUDA emulator",
         "card(capability=90, memory=2**30, multiprocessors=2): settings of the emulated card",
+        "screens: run once more on the CPU, with k-means' float32 screen at every size",
         "needs(package): on a card, deselected where that package is missing",
     ):
         config.addinivalue_line("markers", marker)
+
+
+def pytest_generate_tests(metafunc):
+    if "device" in metafunc.fixturenames:
+        screened = ["screened"] if metafunc.definition.get_closest_marker("screens") else []
+        metafunc.parametrize("device", ["cpu", *screened, *_CARDS], indirect=True)
 
 
 def pytest_collection_modifyitems(config, items):
@@ -88,14 +95,16 @@ def _open(request, kind):
     card, context = marker.kwargs if marker else {}, nullcontext()
     if kind == "emulated":
         context = emulator.emulated_card(**card)
+    elif kind == "screened":
+        context = mock.patch.object(CPU.kmeans, "_SCREEN_VALUES", -float("inf"))
     elif card.get("capability", 90) < 80:
         # A newer card can run the kernels that an older one would.
         context = mock.patch.object(cuda_backend.Runtime, "tensor_cores", False)
     with context:
-        yield "cpu" if kind == "cpu" else "cuda"
+        yield "cpu" if kind in ("cpu", "screened") else "cuda"
 
 
-@pytest.fixture(params=["cpu", *_CARDS])
+@pytest.fixture
 def device(request):
     """The ``device`` argument for each backend."""
     yield from _open(request, request.param)

@@ -20,7 +20,7 @@ def rows(n, d, dtype=np.float64):
     return (rng.normal(size=(7, d))[rng.integers(7, size=n)] * 2 + rng.normal(size=(n, d))).astype(dtype)
 
 
-@pytest.mark.parametrize(("n", "d", "k"), [(1001, 3, 5), (1001, 19, 37), (2100, 130, 70)])
+@pytest.mark.parametrize(("n", "d", "k"), [(41, 19, 5), (2001, 3, 5), (1001, 19, 37), (2100, 130, 70)])
 @pytest.mark.parametrize("form", [np.asarray, np.asfortranarray, sp.csr_array])
 def test_lloyd(n, d, k, form):
     X = rows(n, d)

@@ -115,7 +115,7 @@ def _refill(problem: Problem, centers: Centers, states: States) -> HostArray | N
 
 
 def as_centers(problem: Problem, values: HostArray) -> HostArray:
-    values = values.astype(np.float64)
+    values = values.astype(np.float64, copy=False)
     return steps.directions(values) if problem.spherical else values
 
 

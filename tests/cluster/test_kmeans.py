@@ -1,6 +1,8 @@
 """KMeans against a float64 reference, on every backend."""
 
 import pickle
+import warnings
+from unittest import mock
 
 import numpy as np
 import pandas as pd
@@ -12,8 +14,11 @@ from numpy.testing import assert_allclose, assert_array_equal
 from sklearn.exceptions import ConvergenceWarning, NotFittedError
 
 from gpu_unsup import KMeans
+from gpu_unsup._backends.dispatch import CPU
 from tests.cluster.kmeans_reference import assert_consistent, blobs, lloyd, squares, unit_rows
 from tests.extras import pl
+
+pytestmark = pytest.mark.screens
 
 
 @pytest.mark.parametrize("dtype", [np.float32, np.float64])
@@ -169,6 +174,18 @@ def test_order_shift_and_scale_do_not_change_the_clusters(seed, d, k, power, shi
     model = KMeans(k, init=moved[:k], tol=0).fit(moved[order])
     assert_array_equal(model.labels_, plain.labels_[order])
     assert_allclose(model.inertia_, plain.inertia_ * 100.0**power, rtol=1e-9)
+
+
+@given(
+    st.integers(0, 2**31), st.integers(1, 70), st.integers(1, 40), st.sampled_from(["f2", "f4", "f8", "i2"])
+)
+def test_the_screen_changes_no_bit(seed, d, k, dtype):
+    X, fits = (blobs(200, d, 5, seed=seed) * 50).astype(dtype), set()
+    for cost in -np.inf, np.inf:
+        with mock.patch.object(CPU.kmeans, "_SCREEN_VALUES", cost), warnings.catch_warnings(action="ignore"):
+            model = KMeans(k, init=X[:k], tol=0, device="cpu").fit(X)
+        fits.add((model.cluster_centers_.tobytes(), model.labels_.tobytes(), model.inertia_, model.n_iter_))
+    assert len(fits) == 1
 
 
 @pytest.mark.parametrize(("value", "name"), [(np.nan, "NaN"), (-np.inf, "infinity")])

@@ -7,6 +7,8 @@ from numpy.testing import assert_allclose, assert_array_equal
 from gpu_unsup import KMeans, MiniBatchKMeans
 from tests.cluster.kmeans_reference import assert_consistent, assert_same_partition, blobs, lloyd
 
+pytestmark = pytest.mark.screens
+
 TRUTH = np.arange(900) % 3
 CORNERS = np.eye(3)[TRUTH] + 0.05 * np.random.default_rng(0).normal(size=(900, 3))
 ESTIMATORS = pytest.mark.parametrize("estimator", [KMeans, MiniBatchKMeans])

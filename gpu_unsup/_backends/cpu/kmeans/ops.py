@@ -30,6 +30,9 @@ _MIN_GROUPS = 4
 _BATCH, _BATCH_VALUES = 2048, 1 << 20
 # Sums are kept for up to this many runs of moves, of this many bytes in all. Beyond, threads split clusters.
 _MAX_PARTS, _PARTS_BYTES, _MIN_PART_MOVES = 16, 1 << 20, 1 << 12
+# Setting up a screen costs as much as measuring this many values exactly, this many more pairs of a row and
+# a centre, and this many more for each centre. A pair costs as if it had this many more columns.
+_SCREEN_VALUES, _SCREEN_PAIRS, _PACKING_PAIRS, _PAIR_COLUMNS = 200_000, 300, 10, 48
 # Spreads are summed over fixed runs of rows, whose distances stay in cache.
 _SPREAD_ROWS = 1 << 13
 
@@ -77,7 +80,9 @@ class State:
 
 
 @dataclass
-class SparseState:
+class Labels:
+    """The state of rows that keep no bounds."""
+
     labels: HostArray
 
 
@@ -138,6 +143,22 @@ def _assign(block: Block, state: State, centers: Centers, fresh: bool) -> tuple[
     return Moves(*map(np.concatenate, zip(*spans, strict=True))), sum(invalid)
 
 
+def _is_unscreened(block: Block, k: int) -> bool:
+    n, d = block.X.shape
+    setup = _SCREEN_VALUES + d * (_SCREEN_PAIRS + _PACKING_PAIRS * k)
+    return block.sparse or n * k * (d + _PAIR_COLUMNS) < setup
+
+
+def _unscreened(block: Block, centers: Centers) -> tuple[HostArray, int]:
+    """Measure every row against every centre. Return the labels and the count of bad rows."""
+    if block.sparse:
+        return sparse.label_rows(block, centers.values, centers.unit)
+    (n, d), points, model = block.X.shape, points_of(block), (centers.values, 1 / centers.unit)
+    labels, work = np.empty(n, np.int32), 12 * centers.values.size
+    run_spans(lambda start, stop: exact.label_rows(points, start, stop, *model, np.empty(d), labels), n, work)
+    return labels, int(np.count_nonzero(labels < 0))
+
+
 def _sum(block: Block, labels: HostArray, centers: Centers, moves: Moves | None) -> Sums:
     """Sum the moves, or with none given, all rows."""
     (k, d), count = centers.values.shape, len(labels if moves is None else moves.rows)
@@ -149,7 +170,7 @@ def _sum(block: Block, labels: HostArray, centers: Centers, moves: Moves | None)
         points, add_moves, row_values = points_of(block), summing.add_moves, d
     part_bytes, listed = 16 * k * (padded(d) + DOUBLE_LANES), moves or _NO_MOVES
     n_parts = max(1, min(_MAX_PARTS, _PARTS_BYTES // part_bytes, count // _MIN_PART_MOVES))
-    parts, entered, work = summing.no_sums(k, d, n_parts), [], 60 * count * (row_values + 8)
+    parts, entered, work = summing.no_sums(k, d, n_parts), [], 40 * count * (row_values + 12)
     n_ranges = min(k, -(-n_threads() // n_parts)) if worth_sharing(work) else 1
 
     def task(at: int) -> None:
@@ -172,14 +193,14 @@ def prepare(values: HostArray, unit: float) -> Centers:
     return Centers(np.array(values, np.float64, order="C"), np.zeros(k), unit, np.zeros(k), None)
 
 
-def lloyd_step(block: Block, state: Any, centers: Any, lean: bool) -> tuple[Sums, State | SparseState]:
+def lloyd_step(block: Block, state: Any, centers: Any, lean: bool) -> tuple[Sums, State | Labels]:
     fresh, moves = state is None, None
-    if block.sparse:
-        labels, invalid = sparse.label_rows(block, centers.values, centers.unit)
+    if _is_unscreened(block, len(centers.values)):
+        labels, invalid = _unscreened(block, centers)
         if not fresh:
             rows = np.flatnonzero(labels != state.labels)
             moves = Moves(rows, state.labels[rows])
-        state = SparseState(labels)
+        state = Labels(labels)
     else:
         state = state or _new_state(block.X, centers, grouped=not lean, bounded=True)
         moves, invalid = _assign(block, state, centers, fresh)
@@ -220,8 +241,8 @@ def replace(centers: Any, values: HostArray) -> Centers:
 
 
 def nearest(block: Block, centers: Any) -> HostArray:
-    if block.sparse:
-        return sparse.label_rows(block, centers.values, centers.unit)[0]
+    if _is_unscreened(block, len(centers.values)):
+        return _unscreened(block, centers)[0]
     state = _new_state(block.X, centers, grouped=False, bounded=False)
     _assign(block, state, centers, fresh=True)
     return state.labels

@@ -67,6 +67,21 @@ def assigned(
 
 
 @kernel
+def label_rows(
+    points: Points, start: int, stop: int, values: Any, per_unit: float, spare: Any, labels: Any
+) -> None:
+    """Write each row's nearest centre, or -1 if no distance is finite."""
+    k, d = values.shape
+    for row in range(start, stop):
+        handle, factor = locate(points.source, row, spare), entry(points.factor, row)
+        best, label = np.inf, -1
+        for center in range(k):
+            square = squared_distance(handle, factor, d, values, center, per_unit)
+            best, label = (square, center) if square < best else (best, label)
+        simd.raw(labels)[row] = label
+
+
+@kernel
 def add_spreads(squares: Any, labels: Any, weights: int, start: int, stop: int, totals: Any) -> None:
     """Add rows' weights, and their weighted squares and roots, to their labels' columns of ``totals``."""
     k, own, flat = totals.shape[1], simd.raw(labels), simd.raw(totals)
