@@ -193,6 +193,7 @@ CASES = [
     *((job, 300, 6, "float64", 3) for job in LINEAR | QUADRATIC),
     *((job, 25, 4, "float64", 3) for job in (*_COMMON, *_PAIRS, "PLSRegression.fit", "linkage, average")),
     *((job, 150, 1500, "float64", 2) for job in (*_COMMON, *_PAIRS, "PLSRegression.fit", "svd")),
+    *((f"pairwise_distances, {m}", 3000, 2, "float32", 2) for m in ("euclidean", "cosine", "correlation")),
     *((job, 2500, 17, "float32", 25) for job in ("KMeans.fit", "MiniBatchKMeans.fit")),
     *((job, 12_000, 384, "float32", 16) for job in (*_COMMON, "KMeans.fit, cosine", "MiniBatchKMeans.fit")),
     *((job, 30_000, 45, "float32", 11) for job in LINEAR),

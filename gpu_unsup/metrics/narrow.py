@@ -40,9 +40,9 @@ def fine_distances(X: HostArray, Y: HostArray) -> HostArray:
 def sharpen(backend: Backend, X: Array, Y: Array, metric: str, out: Array) -> None:
     """Measure again, in place, the narrow ones among the float64 distances from rows ``X`` to rows ``Y``."""
     xp = backend.xp
-    if float(out.min()) >= NARROW:
+    if not len(rows := xp.flatnonzero(out.min(axis=1) < NARROW)):
         return
-    rows, columns = (xp.flatnonzero(out.min(axis=axis) < NARROW) for axis in (1, 0))
+    columns = xp.flatnonzero(out.min(axis=0) < NARROW)
     others, height = fine_rows(backend, Y[columns], metric), max(1, _BAND_VALUES // max(Y.shape))
     for top in range(0, len(rows), height):
         which = rows[top : top + height]

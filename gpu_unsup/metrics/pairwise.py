@@ -11,7 +11,7 @@ from gpu_unsup._backends.protocol.distances import HALF_SQUARE
 from gpu_unsup._data import checks
 from gpu_unsup._data.intake import open_rows
 from gpu_unsup._data.rows import Rows, require_finite
-from gpu_unsup.metrics.narrow import sharpen
+from gpu_unsup.metrics.narrow import NARROW, fine_rows, sharpen
 from gpu_unsup.metrics.points import (
     DOUBLE,
     FORMS,
@@ -33,6 +33,8 @@ _FEW_ROWS = 16
 # Rounding unit rows to float32 moves their distance r by at most 2^-23, and so r²/2 by a relative 2^-22 / r.
 # That is under 5e-5 from this value of r²/2 on. Closer pairs are measured again in float64.
 _CLOSE_ANGLES = 2.0**-16
+# In so few columns most rows have a close pair, so the CPU measures those in place, with no search for rows.
+_FEW_COLUMNS = 16
 # Distances among values of these sizes neither overflow float32 nor lose digits to underflow.
 _SINGLE_RANGE = (1e-24, 8e37)
 
@@ -193,22 +195,32 @@ class _Angles(_Measure):
         return unit_rows(Block(self.backend, self.Y), self.metric)
 
     def write(self, band: Block, out: Array) -> None:
-        xp, ops, itself = self.backend.xp, self.backend.distances, band.X is self.Y
+        backend, itself = self.backend, band.X is self.Y
         points = self.points if itself else unit_rows(band, self.metric, self.name, out.dtype)
-        ops.pairwise(HALF_SQUARE, points, self.points, out)
+        backend.distances.pairwise(HALF_SQUARE, points, self.points, out)
         if itself:
-            xp.fill_diagonal(out, np.inf)
-        if out.dtype == np.float64:
-            sharpen(self.backend, band.X, self.Y, self.metric, out)
-        elif float(out.min()) < _CLOSE_ANGLES:
-            doubtful = xp.flatnonzero(out.min(axis=1) < _CLOSE_ANGLES)
+            backend.xp.fill_diagonal(out, np.inf)
+        if float(out.min()) < (close := NARROW if out.dtype == np.float64 else _CLOSE_ANGLES):
+            self.measure_again(band.X, close, out)
+        if itself:
+            backend.xp.fill_diagonal(out, 0)
+
+    def measure_again(self, X: Array, close: float, out: Array) -> None:
+        backend, xp = self.backend, self.backend.xp
+        if backend is CPU and X.shape[1] <= min(_FEW_COLUMNS, min(out.shape) // _FEW_COLUMNS):
+            others = fine_rows(CPU, self.Y, self.metric)
+            CPU.distances.remeasure(
+                others if X is self.Y else fine_rows(CPU, X, self.metric), others, close, out
+            )
+        elif out.dtype == np.float64:
+            sharpen(backend, X, self.Y, self.metric, out)
+        else:
+            doubtful = xp.flatnonzero(out.min(axis=1) < close)
             height = max(1, _BAND_VALUES // max(self.Y.shape))
             for top in range(0, len(doubtful), height):
                 which = doubtful[top : top + height]
                 rough = out[which]
-                out[which] = xp.where(rough < _CLOSE_ANGLES, self.in_float64(band.X[which]), rough)
-        if itself:
-            xp.fill_diagonal(out, 0)
+                out[which] = xp.where(rough < close, self.in_float64(X[which]), rough)
 
     def in_float64(self, X: Array) -> Array:
         backend, out = self.backend, self.backend.xp.empty((len(X), len(self.Y)), np.float64)

@@ -49,6 +49,14 @@ def test_distances(device, name, metric):
     assert_allclose(pairwise_distances(X[:7], X, metric, device=device), D[:7], rtol=TOLERANCE[X.dtype])
 
 
+def test_distances_of_many_rows_in_few_columns(name, metric):
+    X, D = np.tile(NARROW[name], (3, 1)), np.tile(exact(name, metric), (3, 3))
+    found = pairwise_distances(X, metric=metric, device="cpu")
+    assert_allclose(found, D, rtol=TOLERANCE[X.dtype])
+    assert_array_equal(found, found.T)
+    assert_allclose(pairwise_distances(X[:99], X, metric, device="cpu"), D[:99], rtol=TOLERANCE[X.dtype])
+
+
 def test_silhouettes(device, name, metric):
     X, labels = NARROW[name], np.arange(48) % 6
     expected = silhouettes(exact(name, metric), labels, "precomputed")
