@@ -40,8 +40,7 @@ def no_room(monkeypatch, from_points):
 
 @pytest.fixture(params=["turns", "stages", "stages by members"])
 def past_the_budget(request, monkeypatch, no_room):
-    for name in ("_ROUND_SHARE", "_TURN_SHARE"):
-        monkeypatch.setattr(cpu_points, name, np.inf if request.param == "turns" else 0)
+    monkeypatch.setattr(cpu_points, "_CROWDED_SHARE", np.inf if request.param == "turns" else 0)
     monkeypatch.setattr(cpu_points, "_prefer_members", lambda *_: request.param == "stages by members")
 
 

@@ -30,8 +30,8 @@ _TASK_VALUES = 1 << 23
 # The tile bounds this many distances between points in the time that one takes to settle.
 _SCREENED_PER_SETTLED = 16
 # Clusters held as their members are *crowded* once their centres screen so little that stages are cheaper:
-# when a round's search measures this share of the points, or a single merge reads that share.
-_ROUND_SHARE, _TURN_SHARE = 0.1, 1.0
+# when a search in a round, or a single merge, measures this share of the points.
+_CROWDED_SHARE = 1.0
 
 
 class CpuPoints:
@@ -85,7 +85,7 @@ class CpuPoints:
         state, n = State(self._cloud, self._tree, _pending()), len(self._ledger.size)
         now, work = merge_points(state, self._ledger, np.empty(2 * n, np.int64), done, stop)
         self._n_left -= now - done
-        dear = work > _TURN_SHARE * (now - done) * n * (self._cloud.d + 8)
+        dear = work > _CROWDED_SHARE * (now - done) * n * (self._cloud.d + 8)
         self._crowded = dear and self._cloud.method < WARD
         return now
 
@@ -104,7 +104,7 @@ class CpuPoints:
         stride = len(slots) // _PROBES
         steps, settled = (count / _PROBES for count in climb(slice(stride // 2, stride * _PROBES, stride)))
         by_members, share = SINGLE < self._cloud.method < WARD, settled / len(cost)
-        self._crowded |= by_members and share > _ROUND_SHARE
+        self._crowded |= by_members and share > _CROWDED_SHARE
         if by_members and _prefer_members(share, self._ledger.size[slots]):
             self._search_members(slots)
             return
