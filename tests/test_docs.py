@@ -2,6 +2,7 @@
 
 import doctest
 import json
+import os
 import re
 import shlex
 import subprocess
@@ -66,14 +67,17 @@ def _scratch_folder(tmp_path, monkeypatch):
 
 
 @contextmanager
-def gpu_cluster_on_the_cpu(cluster, names):
-    """Stand in for dask-cuda with a local ``cluster``, and for CuPy with NumPy."""
+def gpu_cluster_on_the_cpu(client, names):
+    """Stand in for dask-cuda with the local cluster of ``client``, and for CuPy with NumPy."""
     zarr.save_array("rows.zarr", ROWS)
-    stand_ins = {"dask_cuda": {"LocalCUDACluster": lambda: cluster}, "cupy": {"asarray": np.array}}
+    stand_ins = {"dask_cuda": {"LocalCUDACluster": lambda: client.cluster}, "cupy": {"asarray": np.array}}
     with ExitStack() as stack, pytest.MonkeyPatch.context() as patch:
         for name, parts in stand_ins.items():
             patch.setitem(sys.modules, name, ModuleType(name))
             vars(sys.modules[name]).update(parts)
+        # Workers that started in another folder would miss the store, which Zarr reads as zeros.
+        client.run(os.chdir, Path.cwd())
+        stack.callback(client.run, os.chdir, ROOT)
         stack.callback(lambda: names["client"].close())
         yield
         assert len(np.unique(names["model"].labels_.compute())) == names["model"].n_clusters
@@ -92,7 +96,7 @@ def test_a_page_runs_from_top_to_bottom(page, capsys, request):
     names = {"__name__": "example"}
     for kind, body in blocks(TEXTS[page]):
         if kind == "python" and "dask_cuda" in body:
-            with gpu_cluster_on_the_cpu(request.getfixturevalue("client").cluster, names):
+            with gpu_cluster_on_the_cpu(request.getfixturevalue("client"), names):
                 exec(compile(body, page, "exec"), names)
         elif kind == "python":
             exec(compile(body, page, "exec"), names)
