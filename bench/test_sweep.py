@@ -184,6 +184,8 @@ JOBS |= {
     "KMeans.predict, one row": _use(_kmeans, "predict", one_row=True),
     "PCA.transform, one row": _use(_fitted("PCA"), "transform", one_row=True),
     "PLSRegression.predict, one row": _use(_fitted("PLSRegression"), "predict", one_row=True),
+    "PCA.fit, all components": lambda g, X, k: partial(g.PCA().fit, X),
+    "PCA.get_covariance": lambda g, X, k: g.PCA(k).fit(X).get_covariance,
     "KMeans.fit, 5 iterations": lambda g, X, k: partial(g.KMeans(k, init=X[:k], n_init=1, max_iter=5).fit, X),
 }
 _COMMON = ("KMeans.fit", "KMeans.predict", "PCA.fit", "PCA.transform")
@@ -195,6 +197,17 @@ CASES = [
     *((job, 150, 1500, "float64", 2) for job in (*_COMMON, *_PAIRS, "PLSRegression.fit", "svd")),
     *((f"pairwise_distances, {m}", 3000, 2, "float32", 2) for m in ("euclidean", "cosine", "correlation")),
     *((job, 2500, 17, "float32", 25) for job in ("KMeans.fit", "MiniBatchKMeans.fit")),
+    *((job, 100, 3000, "float32", 3) for job in ("KMeans.fit", "MiniBatchKMeans.partial_fit")),
+    *((job, 20, 50_000, "float64", 2) for job in (*_COMMON, *_PAIRS, "PLSRegression.fit")),
+    *(
+        (job, 1500, 260, "float64", 100)
+        for job in ("KMeans.fit", "KMeans.fit, refine=False", "KMeans.fit, cosine")
+    ),
+    *(
+        (job, 40_000, 700, form, 50)
+        for form in ("float32", "float64")
+        for job in ("PCA.fit, all components", "PCA.get_covariance")
+    ),
     *((job, 12_000, 384, "float32", 16) for job in (*_COMMON, "KMeans.fit, cosine", "MiniBatchKMeans.fit")),
     *((job, 30_000, 45, "float32", 11) for job in LINEAR),
     *((job, 3_000_000, 9, "float64", 5) for job in LINEAR),
