@@ -16,6 +16,8 @@ from gpu_unsup.cluster.lloyd import Problem, Solution, lloyd
 _GAIN, _ITERATIONS = 3e-4, 30
 # Past this many rows times centres times (columns + 4), the exact steps' bounds and threads are quicker.
 _SKETCH_WORK = 4e7
+# With up to this many rows for each centre, their upkeep of the centres puts that off this many times.
+_SMALL_CLUSTERS, _SMALL_CLUSTERS_REACH = 16, 4
 _FEW_ROWS = 1 << 14
 
 
@@ -50,7 +52,8 @@ def is_small(problem: Problem, k: int) -> bool:
 
 def sketches(problem: Problem, k: int) -> bool:
     """Tell whether trials of k centres on resident rows are run on a sketch."""
-    return _work(problem, k) <= _SKETCH_WORK and not problem.rows.sparse
+    reach = _SMALL_CLUSTERS_REACH if problem.rows.n_rows <= _SMALL_CLUSTERS * k else 1
+    return _work(problem, k) <= reach * _SKETCH_WORK and not problem.rows.sparse
 
 
 def trial(problem: Problem, start: HostArray, max_iter: int, tolerance: float = 0.0) -> Trial:
