@@ -22,7 +22,8 @@ def test_lanewise_operations_match_numpy():
         simd.store(out, 3 * LANES, simd.repeat(simd.evens(x) + simd.odds(y), 2))
         simd.store_some(out, 4 * LANES, simd.gather(a, LANES - 1 - simd.iota(LANES)), 3)
         count = simd.append(picked, 1, simd.iota(LANES), x > y)
-        return simd.total(x), simd.least(x), x[2], simd.lowest_bit(simd.bits(x > y)), count
+        picks = simd.greatest(x), simd.tail(a, 2)[1]
+        return simd.total(x), simd.least(x), x[2], simd.lowest_bit(simd.bits(x > y)), *picks, count
 
     a, b = np.random.default_rng(0).normal(size=(2, LANES)).astype(np.float32)
     out, picked = np.zeros((5, LANES), np.float32), np.zeros(2 * LANES, np.int32)
@@ -35,7 +36,7 @@ def test_lanewise_operations_match_numpy():
         np.r_[a[:-4:-1], np.zeros(LANES - 3)],
     ]
     assert_allclose(out, expected, rtol=1e-6)
-    assert_allclose(scalars, [a.sum(), a.min(), a[2], (a > b).argmax()], rtol=1e-5)
+    assert_allclose(scalars, [a.sum(), a.min(), a[2], (a > b).argmax(), a.max(), a[3]], rtol=1e-5)
     assert_array_equal(picked[1:count], np.flatnonzero(a > b))
 
 

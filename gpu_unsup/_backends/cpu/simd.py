@@ -113,6 +113,13 @@ def raw(_: Any, array: Any) -> Any:
 
 
 @primitive
+def tail(_: Any, memory: Any, offset: Any) -> Any:
+    """A pointer to the values from ``offset`` on."""
+    signature = types.CPointer(memory.dtype)(memory, types.intp)
+    return signature, lambda c, b, s, a: llvm.element_pointer(c, b, memory, *a)
+
+
+@primitive
 def address_of(_: Any, memory: Any, offset: Any) -> Any:
     def emit(c: Any, b: Any, s: Any, a: Any) -> Any:
         return b.ptrtoint(llvm.element_pointer(c, b, memory, *a), I64)
@@ -339,6 +346,11 @@ def total(_: Any, v: Any) -> Any:
 @primitive
 def least(_: Any, v: Any) -> Any:
     return _reduction(v, lambda b, p, q: b.select(_compare(b, "<", p, q), p, q))
+
+
+@primitive
+def greatest(_: Any, v: Any) -> Any:
+    return _reduction(v, lambda b, p, q: b.select(_compare(b, ">", p, q), p, q))
 
 
 @primitive

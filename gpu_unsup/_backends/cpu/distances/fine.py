@@ -8,8 +8,6 @@ same quotients and remainders, so they get the same bits and are exactly 0 apart
 import math
 from typing import Any
 
-import numpy as np
-
 from gpu_unsup._backends.cpu import simd
 from gpu_unsup._backends.cpu.jit import inline, kernel
 from gpu_unsup._backends.cpu.twofold import two_product, two_sum
@@ -58,8 +56,8 @@ def write_fine_rows(rows: Any, centered: bool, start: int, stop: int) -> None:
     """Turn rows that are ``[values, zeros]`` into fine unit rows. Values are at most 1, with a direction."""
     d = rows.shape[2]
     for row in range(start, stop):
-        high = simd.pointer(simd.address_of(rows, 2 * row * d), np.float64)
-        low = simd.pointer(simd.address_of(high, d), np.float64)
+        high = simd.tail(rows, 2 * row * d)
+        low = simd.tail(high, d)
         first, peak, peak_low = high[0] if centered else 0.0, 0.0, 0.0
         for column in range(d):
             high[column], low[column] = two_sum(high[column], -first)

@@ -21,7 +21,7 @@ def scan_magnitudes(source: Source, start: int, stop: int, spare: Any) -> tuple[
             sizes = simd.minimum(simd.absolute(fetch(handle, column, d)), np.inf)
             least = simd.minimum(least, simd.where(sizes > 0, sizes, np.inf))
             most = simd.maximum(most, sizes)
-    return simd.least(least), -simd.least(most * -1)
+    return simd.least(least), simd.greatest(most)
 
 
 @kernel

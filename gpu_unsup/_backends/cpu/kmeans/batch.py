@@ -40,12 +40,6 @@ def scratch_for(plan: Plan, d: int) -> Scratch:
 
 
 @inline
-def tail(memory: Any, offset: int, dtype: Any) -> Any:
-    """Point at what follows ``offset``."""
-    return simd.pointer(simd.address_of(memory, offset), dtype)
-
-
-@inline
 def count_up(out: Any, first: int, count: int) -> None:
     for at in range(0, count, LANES):
         simd.store(out, at, simd.iota(LANES) + (first + at))
@@ -70,7 +64,7 @@ def settle(
     """
     k, d = values.shape
     handle, factor = locate(points.source, row, scratch.spare), entry(points.factor, row)
-    x, norm = tail(scratch.rows, place * scratch.rows.shape[1], np.float32), scratch.numbers[0, place]
+    x, norm = simd.tail(scratch.rows, place * scratch.rows.shape[1]), scratch.numbers[0, place]
     limit = np.float32(upper * upper * UP - norm * (1 - screen.gamma) * DOWN if norm <= FAR else np.inf)
     best, label = np.inf, -1
     for block in range(screen.panel.shape[0]):

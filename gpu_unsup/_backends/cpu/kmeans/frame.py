@@ -82,7 +82,7 @@ def _find_middle(values: Any, step: int, scratch: Any, shift: Any) -> Any:
         for column in range(0, d, LANES):
             c = simd.load_some(values, row * step * d + column, d - column, LANES)
             reach = simd.maximum(simd.absolute(c * 0.5 - simd.load(shift, column, LANES) * 0.5), reach)
-        simd.store(scratch, row * width, simd.splat(-simd.least(reach * -1), LANES))
+        simd.store(scratch, row * width, simd.splat(simd.greatest(reach), LANES))
     return _median(scratch, count)[0]
 
 

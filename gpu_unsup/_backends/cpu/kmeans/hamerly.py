@@ -6,11 +6,9 @@ what its centre and the fastest other one moved, rounded down, and the row is sc
 
 from typing import Any
 
-import numpy as np
-
 from gpu_unsup._backends.cpu import simd
 from gpu_unsup._backends.cpu.jit import kernel
-from gpu_unsup._backends.cpu.kmeans.batch import DOWN, UP, Plan, Scratch, count_up, settle, tail
+from gpu_unsup._backends.cpu.kmeans.batch import DOWN, UP, Plan, Scratch, count_up, settle
 from gpu_unsup._backends.cpu.kmeans.points import Points
 from gpu_unsup._backends.cpu.kmeans.screen import RUN, TINY, Screen, load_rows, scan
 from gpu_unsup._backends.cpu.simd import LANES
@@ -48,13 +46,13 @@ def assign(
     the clusters that they left.
     """
     length, n_blocks = scratch.numbers.shape[1], screen.panel.shape[0]
-    bounds, active = tail(scratch.numbers, length, np.float32), simd.raw(scratch.indices)
-    places, slots = tail(active, length, np.int32), tail(active, 2 * length, np.int32)
-    movers, left = simd.raw(moves), tail(moves, moves.shape[1], np.int32)
+    bounds, active = simd.tail(scratch.numbers, length), simd.raw(scratch.indices)
+    places, slots = simd.tail(active, length), simd.tail(active, 2 * length)
+    movers, left = simd.raw(moves), simd.tail(moves, moves.shape[1])
     n_moves = invalid = 0
     for top in range(start, stop, plan.batch):
         count = height = min(plan.batch, stop - top)
-        labels, leads = tail(all_labels, top, np.int32), tail(all_leads, top, np.float32)
+        labels, leads = simd.tail(all_labels, top), simd.tail(all_leads, top)
         if drift.size:
             count = 0
             for at in range(0, height, LANES):
@@ -80,7 +78,7 @@ def assign(
             while undecided:
                 j = at + simd.lowest_bit(undecided)
                 undecided &= undecided - 1
-                lower = tail(bounds, run + j, np.float32)
+                lower = simd.tail(bounds, run + j)
                 slots[j] = settle(
                     points, top + active[j], values, per_unit, screen, scratch, j, bounds[j], lower, plan
                 )

@@ -37,7 +37,7 @@ def _fill(
                 x = fetch(handle, column, d) * factor - simd.load(origin, column, LANES)
                 simd.store(band, lane * width + column, simd.convert(x * per_unit, band))
         for column in range(d):
-            values = simd.gather(simd.pointer(simd.address_of(band, column), band), starts)
+            values = simd.gather(simd.tail(band, column), starts)
             simd.store(panel, (block * d + column) * lanes, values)
 
 

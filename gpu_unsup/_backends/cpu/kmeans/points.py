@@ -99,7 +99,7 @@ def typical_size(source: Source, n: int, step: int, spare: Any, sizes: Any) -> A
         handle, most = locate(source, row, spare), simd.splat(0.0, LANES)
         for column in range(0, d, LANES):
             most = simd.maximum(simd.absolute(fetch(handle, column, d)), most)
-        size, at = -simd.least(most * -1), count
+        size, at = simd.greatest(most), count
         if 0 < size < np.inf:
             while at and sizes[at - 1] > size:
                 sizes[at] = sizes[at - 1]
@@ -128,7 +128,7 @@ def runner_up(
     """
     source = points.source
     d, width = source[4], rows.shape[1]
-    spare = simd.pointer(simd.address_of(rows, ROWS * width), np.float64)
+    spare = simd.tail(rows, ROWS * width)
     columns = simd.convert(simd.cycle(simd.iota(DOUBLE_LANES), ROWS), np.float64)
     for top in range(start, stop, ROWS):
         height = min(ROWS, stop - top)

@@ -12,7 +12,7 @@ import numpy as np
 
 from gpu_unsup._backends.cpu import simd
 from gpu_unsup._backends.cpu.jit import helper, kernel
-from gpu_unsup._backends.cpu.kmeans.batch import DOWN, UP, Plan, Scratch, count_up, settle, tail
+from gpu_unsup._backends.cpu.kmeans.batch import DOWN, UP, Plan, Scratch, count_up, settle
 from gpu_unsup._backends.cpu.kmeans.points import Points
 from gpu_unsup._backends.cpu.kmeans.screen import RUN, TINY, Screen, load_rows, scan
 from gpu_unsup._backends.cpu.simd import LANES
@@ -93,16 +93,16 @@ def assign(
     batch, n_groups, per_group = plan
     length, n_blocks, size = scratch.numbers.shape[1], screen.panel.shape[0], per_group * LANES
     order, slot_of, norms = simd.raw(screen.order), simd.raw(screen.slot), simd.raw(scratch.numbers)
-    runner_up, bounds = tail(norms, length, np.float32), tail(norms, 2 * length, np.float32)
+    runner_up, bounds = simd.tail(norms, length), simd.tail(norms, 2 * length)
     active = simd.raw(scratch.indices)
-    places, slots = tail(active, length, np.int32), tail(active, 2 * length, np.int32)
-    place_of, ends = tail(active, 3 * length, np.int32), tail(active, 4 * length, np.int32)
-    before = tail(active, 5 * length, np.int32)
+    places, slots = simd.tail(active, length), simd.tail(active, 2 * length)
+    place_of, ends = simd.tail(active, 3 * length), simd.tail(active, 4 * length)
+    before = simd.tail(active, 5 * length)
     n_moves = invalid = 0
     for top in range(start, stop, batch):
         count = height = min(batch, stop - top)
-        labels, upper = tail(all_labels, top, np.int32), tail(all_bounds, top * (n_groups + 1), np.float32)
-        lower = tail(upper, batch, np.float32)
+        labels, upper = simd.tail(all_labels, top), simd.tail(all_bounds, top * (n_groups + 1))
+        lower = simd.tail(upper, batch)
         if drift.size:
             count = _loosen(labels, upper, height, plan, simd.raw(drift), len(values), places)
         else:
@@ -118,7 +118,7 @@ def assign(
         for turn in range(2 * n_groups):
             group = turn % n_groups
             first, last = (ends[group - 1] if group else 0), ends[group]
-            group_lower, n_listed = tail(lower, group * batch, np.float32), last - first
+            group_lower, n_listed = simd.tail(lower, group * batch), last - first
             if turn < n_groups:
                 count_up(places, first, n_listed)
             else:
@@ -145,12 +145,12 @@ def assign(
                 undecided &= undecided - 1
                 # The likeliest centre may lose, and its group's bound leaves it out.
                 lower[slot_of[labels[i]] // size * batch + i] = 0
-                own, place, most = tail(lower, i, np.float32), place_of[i], upper[i]
+                own, place, most = simd.tail(lower, i), place_of[i], upper[i]
                 labels[i] = settle(points, top + i, values, per_unit, screen, scratch, place, most, own, plan)
                 invalid += labels[i] < 0
             if drift.size:
                 left = simd.load(before, at, LANES)
                 moved = (simd.load(labels, at, LANES) != left) & inside
-                simd.append(tail(moves, moves.shape[1], np.int32), n_moves, left, moved)
+                simd.append(simd.tail(moves, moves.shape[1]), n_moves, left, moved)
                 n_moves = simd.append(moves, n_moves, simd.iota(LANES) + (top - start + at), moved)
     return n_moves, invalid

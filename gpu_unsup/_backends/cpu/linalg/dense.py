@@ -205,11 +205,6 @@ def _add_rows_times(rows: Any, height: int, depth: int, weights: Any, first: int
             add_product(rows, i * gap, 1, gap, weights, at, depth, out, i * out_gap + left, out_gap, k - left)
 
 
-@inline
-def _from(memory: Any, offset: int) -> Any:
-    return simd.pointer(simd.address_of(memory, offset), memory)
-
-
 @kernel
 def project_rows(
     source: Source,
@@ -240,14 +235,15 @@ def project_rows(
             else:
                 _pack(source, top, height, first, depth, frame, spare, panel, gap, strip)
             for left in range(0, k, strip):
-                W = _from(weights, left * (d + 1) + first * strip)
+                W = simd.tail(weights, left * (d + 1) + first * strip)
                 for i in range(0, height, ROWS):
-                    A, own, shape = _from(rows, i * gap), _from(sums, i * k + left), (height - i, k - left)
-                    base, base_gap = (own, k) if first else (_from(W, d * strip), 0)
+                    A, own = simd.tail(rows, i * gap), simd.tail(sums, i * k + left)
+                    shape = height - i, k - left
+                    base, base_gap = (own, k) if first else (simd.tail(W, d * strip), 0)
                     if first + depth < d:
                         store_product(A, gap, W, depth, base, base_gap, own, k, shape)
                     else:
-                        target = _from(out, (top + i) * k + left)
+                        target = simd.tail(out, (top + i) * k + left)
                         poison += store_product(A, gap, W, depth, base, base_gap, target, k, shape)
     return bool(simd.total(poison) == 0)
 

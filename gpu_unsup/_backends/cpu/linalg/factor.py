@@ -72,7 +72,7 @@ def _shift_and_sum(address: int, count: int, shift: float, factor: float) -> tup
         z = simd.where(lane < count - at, (simd.load_some(x, at, count - at, LANES) - shift) * factor, zero)
         simd.store_some(x, at, z, count - at)
         total, top, poison = total + z, simd.maximum(top, simd.absolute(z)), simd.fma(z, zero, poison)
-    return simd.total(total), simd.total(poison) - simd.least(zero - top)
+    return simd.total(total), simd.total(poison) + simd.greatest(top)
 
 
 @inline
