@@ -37,13 +37,17 @@ class Estimator(BaseEstimator):  # type: ignore[misc]
     @contextmanager
     def _applying(self, X: Any, work: Callable[[int, int], float], **options: Any) -> Iterator[Rows]:
         """Open new rows for the fitted model, and check their columns against the training rows'."""
-        if not self.__sklearn_is_fitted__():
-            check_is_fitted(self)
+        self._require_fitted()
         with open_rows(X, self.device, work, sparse=self._takes_sparse, **options) as rows:
             named = rows.columns is not None or hasattr(self, "feature_names_in_")
             if named or rows.n_columns != self.n_features_in_:
                 validate_data(self, X, reset=False, skip_check_array=True)
             yield rows
+
+    def _require_fitted(self) -> None:
+        """scikit-learn's check, which takes longer than a small job, only words the error."""
+        if not self.__sklearn_is_fitted__():
+            check_is_fitted(self)
 
     def __sklearn_is_fitted__(self) -> bool:
         return "n_features_in_" in vars(self)

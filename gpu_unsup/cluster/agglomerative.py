@@ -5,7 +5,6 @@ from typing import Any, Self
 
 import numpy as np
 from sklearn.base import ClusterMixin
-from sklearn.utils.validation import check_is_fitted
 
 from gpu_unsup._backends.dispatch import CPU, home_of, move
 from gpu_unsup._backends.protocol import Array, Block, HostArray
@@ -133,7 +132,7 @@ class AgglomerativeClustering(ClusterMixin, Estimator):  # type: ignore[misc]
 
     def cut(self, n_clusters: int | None = None, *, height: float | None = None) -> HostArray:
         """Return the labels that a fit with this ``n_clusters``, or ``distance_threshold``, would give."""
-        check_is_fitted(self)
+        self._require_fitted()
         if (n_clusters is None) == (height is None):
             raise ValueError("Pass exactly one of n_clusters and height.")
         count = count_at(self.distances_, height, "height") if n_clusters is None else n_clusters

@@ -7,7 +7,6 @@ from typing import Any, Self
 
 import numpy as np
 from sklearn.base import ClassNamePrefixFeaturesOutMixin, TransformerMixin
-from sklearn.utils.validation import check_is_fitted
 
 from gpu_unsup._backends.blas import quiet_blas
 from gpu_unsup._backends.protocol import HostArray
@@ -69,11 +68,6 @@ class Factoring(Estimator):
     """An estimator that is fitted by products and factorisations."""
 
     verbose: bool | int
-
-    def _require_fitted(self) -> None:
-        """scikit-learn's check, which takes longer than a small job, only words the error."""
-        if not self.__sklearn_is_fitted__():
-            check_is_fitted(self)
 
     @contextmanager
     def _decomposing(self, X: Any) -> Iterator[Rows]:
