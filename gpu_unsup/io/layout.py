@@ -100,8 +100,8 @@ def _best_grid(lines: list[str], separator: str | None, usual: str) -> _Grid | N
     ]
     if separator == " " or (separator is None and not any(grid.numbers.any() for grid in grids)):
         squeezed = [re.sub(*PADDING, line) for line in lines]
-        spaced = [replace(grid, aligned=True) for grid in _grids(squeezed, " ", 2) if squeezed != lines]
-        spaced += _grids(lines, " ", 2)
+        aligned = _grids(squeezed, " ", 2) if squeezed != lines else []
+        spaced = [*(replace(grid, aligned=True) for grid in aligned), *_grids(lines, " ", 2)]
         grids[:0] = [grid for grid in spaced if grid.numbers[-1].sum() > grid.words[-1].sum()]
     return max(grids, key=lambda grid: grid.merit, default=None)
 
