@@ -63,14 +63,16 @@ def race(benchmark, request, kept_contenders):
     ``accuracy(result, *data)`` gives a number or a short text for each contender. ``target`` is the ratio
     to the fastest peer that we aim for, or a text. ``warm_up`` is smaller data to warm up on, for a job
     too long to run twice. Import a peer inside its function: one that is not installed is left out. A
-    ``quick`` job runs in processes that the module's jobs share. Rounds last ``seconds``.
+    ``shared`` job runs in processes that the module's jobs share. Rounds last ``seconds``.
     """
 
-    def run(job, data, ours, peers=None, *, accuracy=None, target=None, warm_up=None, quick=False, seconds=1):
+    def run(
+        job, data, ours, peers=None, *, accuracy=None, target=None, warm_up=None, shared=False, seconds=1
+    ):
         contenders = {report.OURS: ours} | ({} if request.config.getoption("--ours-only") else peers or {})
         results = {}
         for name, function in contenders.items():
-            with nullcontext(kept_contenders[name]) if quick else closing(Contender()) as contender:
+            with nullcontext(kept_contenders[name]) if shared else closing(Contender()) as contender:
                 result = contender.measure(function, data, accuracy, warm_up, name != report.OURS, seconds)
             assert "error" not in result, f"{name} failed:\n{result['error']}"
             if "missing" in result:

@@ -1,4 +1,4 @@
-"""Each command as a whole process, beside the script that does the same; and ``save`` and ``load``."""
+"""Each command as a whole process, beside the script that does the same."""
 
 import compileall
 import subprocess
@@ -11,8 +11,7 @@ import numpy as np
 import pytest
 
 import gpu_unsup
-from bench.data import mixture, some_rows
-from bench.harness import Prepared
+from bench.data import mixture
 
 SIZES = SMALL, MEDIUM, LARGE = 300, 30_000, 3_000_000
 COLUMNS = list("abcdef")
@@ -247,37 +246,3 @@ def test_flights(race_scripts, tmp_path, copies, target, seconds):
     job = f"cluster --scale --k 8 --out, {len(table):,} flights"
     line = "cluster in.csv --scale --k 8 --out out.csv"
     race_scripts(job, tmp_path, line, {SKLEARN: script}, flights_outcome, target, seconds)
-
-
-def storing(library, step, name, options, X, path):
-    """Fit a model, and return the call that saves or loads it."""
-    if library == "gpu_unsup":
-        kind, dump, load = getattr(gpu_unsup, name), gpu_unsup.save, gpu_unsup.load
-    else:
-        from joblib import dump, load
-        from sklearn import cluster, decomposition
-
-        kind = getattr(decomposition if name == "PCA" else cluster, name)
-    model = kind(**options).fit(X)
-    dump(model, path)
-    return partial(dump, model, path) if step == "save" else partial(load, path)
-
-
-@pytest.mark.parametrize("step", ["save", "load"])
-@pytest.mark.parametrize(
-    ("name", "n"),
-    [
-        *(("KMeans", n) for n in SIZES),
-        ("PCA", MEDIUM),
-        *(("AgglomerativeClustering", n) for n in (300, 10_000)),
-    ],
-)
-def test_storing(race, tmp_path, step, name, n):
-    X = mixture(n, len(COLUMNS), "float64")
-    options = {
-        "KMeans": {"init": some_rows(X, 8), "max_iter": 1},
-        "AgglomerativeClustering": {"linkage": "single"},
-    }.get(name, {})
-    ours, theirs = (Prepared(partial(storing, by, step, name, options)) for by in ("gpu_unsup", "sklearn"))
-    job = f"{step}, {name} of {n:,} x 6"
-    race(job, (X, tmp_path / "model"), ours, {"joblib": theirs}, target=1, quick=True)

@@ -49,4 +49,4 @@ def drawing(X, name):
 @pytest.mark.parametrize("name", PLOTS)
 def test_plot(race, name):
     data = (mixture(ROWS, 16, "float32"), name)
-    race(f"plot.{name}, {ROWS:,} x 16", data, Prepared(drawing), target="under 3 s", quick=True)
+    race(f"plot.{name}, {ROWS:,} x 16", data, Prepared(drawing), target="under 3 s", shared=True)

@@ -245,4 +245,4 @@ def prepare(library, job, n, d, form, k):
 def test_sweep(race, job, n, d, form, k):
     peers = {"peer": Prepared(partial(prepare, theirs))}
     name = f"{job}: {n:,} x {d:,}, {form}, k={k:,}"
-    race(name, (job, n, d, form, k), Prepared(partial(prepare, ours)), peers, quick=True)
+    race(name, (job, n, d, form, k), Prepared(partial(prepare, ours)), peers, shared=True)
