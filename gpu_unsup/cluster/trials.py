@@ -18,6 +18,7 @@ _GAIN, _ITERATIONS = 3e-4, 30
 _SKETCH_WORK = 4e7
 # With up to this many rows for each centre, their upkeep of the centres puts that off this many times.
 _SMALL_CLUSTERS, _SMALL_CLUSTERS_REACH = 16, 4
+# The most rows that a fit may hold whole, however they were given.
 _FEW_ROWS = 1 << 14
 
 
