@@ -44,13 +44,13 @@ def run_tasks(task: Callable[[int], object], n_tasks: int, work: float = float("
         for at in range(n_tasks):
             task(at)
         return
-    tickets, failed = count(), False
+    tickets, failed, lent = count(), False, [task]
 
     def drain() -> None:
         nonlocal failed
         try:
             while not failed and (at := next(tickets)) < n_tasks:
-                task(at)
+                lent[0](at)
         except BaseException:
             failed = True
             raise
@@ -70,6 +70,9 @@ def run_tasks(task: Callable[[int], object], n_tasks: int, work: float = float("
         failed = True
         wait([helper for helper in helpers if not helper.cancel()])
         raise
+    finally:
+        # A cancelled helper stays queued until a worker wakes, and must not keep the task's arrays till then.
+        lent.clear()
 
 
 def run_spans(task: Callable[[int, int], object], n_items: int, work_per_item: float, align: int = 1) -> None:
