@@ -6,7 +6,6 @@ import os
 import re
 import subprocess
 import sys
-import tracemalloc
 from pathlib import Path
 from xml.etree import ElementTree
 
@@ -20,6 +19,7 @@ from gpu_unsup._data import local
 from gpu_unsup.cli import jobs, run
 from gpu_unsup.io import blocks
 from gpu_unsup.io.pipeline import TablePipeline, column_scales
+from tests.memory import traced
 
 GROUPS = np.repeat([0, 1, 2], [30, 20, 10])
 GAPS = [3, 41]
@@ -185,12 +185,7 @@ def test_an_array_too_large_to_hold_is_never_copied_whole(command, monkeypatch, 
     X = np.random.default_rng(0).normal(size=(400_000, 32)) + 5 * groups[:, None]
     X[17, 5], groups[17] = np.nan, -1
     np.save("x.npy", X)
-    np.save("few.npy", X[:3000])
-    command(f"cluster few.npy --k 2 {options}")  # Imports and compiles.
-    tracemalloc.start()
-    command(f"cluster x.npy --k 2 --out o.npy {options}")
-    peak = tracemalloc.get_traced_memory()[1]
-    tracemalloc.stop()
+    _, peak = traced(command, f"cluster x.npy --k 2 --out o.npy {options}")
     assert peak < X.nbytes / 2
     np.testing.assert_array_equal(np.load("o.npy"), groups)
 

@@ -1,7 +1,5 @@
 """Sparse rows give what the same rows give dense."""
 
-import tracemalloc
-
 import numpy as np
 import pytest
 import scipy.sparse as sp
@@ -9,6 +7,7 @@ from numpy.testing import assert_allclose, assert_array_equal
 
 from gpu_unsup import KMeans, MiniBatchKMeans, inertia
 from tests.cluster.kmeans_reference import assert_consistent, blobs, lloyd, squares
+from tests.memory import traced
 
 
 def thinned(n, d, dtype):
@@ -58,9 +57,6 @@ def test_a_stored_nan_is_named(device):
 def test_sparse_rows_are_never_made_dense():
     rng = np.random.default_rng(0)
     X = sp.csr_array((rng.random(200_000), rng.integers(20_000, size=(2, 200_000))), (20_000, 20_000))
-    model = KMeans(3, max_iter=3, random_state=0, device="cpu").fit(X)
-    tracemalloc.start()
-    model.fit(X)
-    peak = tracemalloc.get_traced_memory()[1]
-    tracemalloc.stop()
+    model = KMeans(3, max_iter=3, random_state=0, device="cpu")
+    _, peak = traced(model.fit, X)
     assert peak < 20_000**2 * 8 / 100

@@ -1,6 +1,5 @@
 """``linkage`` against SciPy where nothing ties, and by replay where things do."""
 
-import tracemalloc
 from concurrent.futures import ThreadPoolExecutor
 
 import numpy as np
@@ -18,6 +17,7 @@ from gpu_unsup._backends.cuda.linkage import points as cuda_points
 from gpu_unsup._backends.cuda.linkage import turns as cuda_turns
 from gpu_unsup.cluster import members
 from tests.cluster.trees import MEMBER_METHODS, METHODS, assert_same_tree, blobs, distances, replay
+from tests.memory import traced
 from tests.metrics.reference import narrow_angle
 
 OTHER_METRICS = ("sqeuclidean", "manhattan", "chebyshev", "cosine", "correlation")
@@ -292,11 +292,7 @@ def test_threads_can_call_at_once():
 @pytest.mark.parametrize("method", ["single", "ward", "centroid", "median"])
 def test_memory_is_linear_past_the_32_bit_count_of_pairs(method):
     x = np.random.default_rng(0).random(70_000)
-    linkage(x[:3000, None], method, device="cpu")
-    tracemalloc.start()
-    Z = linkage(x[:, None], method, device="cpu")
-    peak = tracemalloc.get_traced_memory()[1]
-    tracemalloc.stop()
+    Z, peak = traced(linkage, x[:, None], method, device="cpu")
     assert peak < 400 * len(x)
     assert hierarchy.is_valid_linkage(Z)
     if method == "single":
@@ -310,11 +306,7 @@ def test_average_linkage_keeps_to_its_budget(monkeypatch):
     expected = linkage(X, "average", device="cpu")
     monkeypatch.setattr(cpu_ops, "_MATRIX_BYTES", 10**6)
     monkeypatch.setattr(cpu_ops, "block_side", 256)
-    linkage(X[:1500], "average", device="cpu")
-    tracemalloc.start()
-    Z = linkage(X, "average", device="cpu")
-    peak = tracemalloc.get_traced_memory()[1]
-    tracemalloc.stop()
+    Z, peak = traced(linkage, X, "average", device="cpu")
     assert peak < 4 * 10**6
     assert_same_tree(Z, expected)
 

@@ -3,7 +3,6 @@
 import os
 import pickle
 import signal
-import tracemalloc
 from contextlib import nullcontext
 
 import h5py
@@ -18,6 +17,7 @@ from gpu_unsup._data import local
 from gpu_unsup.cluster import lloyd, seeding
 from tests.cluster.kmeans_reference import assert_consistent, blobs
 from tests.extras import da, dask, zarr
+from tests.memory import traced
 
 CHUNKS = (170, 0, 1, 400, 429, 0)
 
@@ -91,11 +91,7 @@ def test_a_memory_map_takes_24_bytes_a_row(tmp_path, monkeypatch):
     n = 1_000_000
     np.save(tmp_path / "X.npy", blobs(n, 8, 4, np.float32))
     X, model = np.load(tmp_path / "X.npy", mmap_mode="r"), KMeans(6, n_init=2, max_iter=3, random_state=0)
-    model.fit(X[:50_000])
-    tracemalloc.start()
-    model.fit(X)
-    peak = tracemalloc.get_traced_memory()[1]
-    tracemalloc.stop()
+    _, peak = traced(model.fit, X)
     assert peak < 24 * n + (2 << 20)
 
 

@@ -2,7 +2,6 @@
 
 import os
 import signal
-import tracemalloc
 
 import h5py
 import numpy as np
@@ -16,6 +15,7 @@ from gpu_unsup import PCA, PCR, PLSRegression, TotalLeastSquares, TruncatedSVD, 
 from tests.data.test_executors import CHUNKS, store  # noqa: F401
 from tests.decomposition.reference import assert_contract, assert_same_model, centred, with_spectrum
 from tests.extras import da
+from tests.memory import traced
 
 # Fixtures are imported by name.
 # ruff: noqa: F811
@@ -96,11 +96,7 @@ def test_rows_on_disk_are_not_loaded(tmp_path, kind):
     X[:] = np.tile(with_spectrum(1000, 64, dtype=np.float32), (600, 1))
     y = np.array(X[:, 0])
     for model in (PCA(3), TruncatedSVD(3), PCR("cv"), PLSRegression(3)):
-        model.fit(X[:20_000], y[:20_000])
-        tracemalloc.start()
-        model.fit(X, y)
-        peak = tracemalloc.get_traced_memory()[1]
-        tracemalloc.stop()
+        _, peak = traced(model.fit, X, y)
         assert peak < 24 * len(X) + 64e6, model
 
 

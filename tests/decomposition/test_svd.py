@@ -1,7 +1,5 @@
 """``svd`` and ``TruncatedSVD``, and sparse input."""
 
-import tracemalloc
-
 import numpy as np
 import pandas as pd
 import pytest
@@ -20,6 +18,7 @@ from tests.decomposition.reference import (
     centred,
     with_spectrum,
 )
+from tests.memory import traced
 
 
 def assert_factors(X, U, s, Vt):
@@ -199,10 +198,7 @@ def test_sparse_rows_are_never_made_dense(estimator, shape):
     )
     before = X.copy()
     expected = estimator(3).fit(X).singular_values_
-    tracemalloc.start()
-    scores = estimator(3).fit_transform(X)
-    peak = tracemalloc.get_traced_memory()[1]
-    tracemalloc.stop()
+    scores, peak = traced(estimator(3).fit_transform, X)
     assert peak < shape[0] * shape[1] * 4 / 3
     assert_allclose(np.linalg.norm(scores, axis=0), expected, rtol=1e-4)
     assert_array_equal(X.data, before.data)

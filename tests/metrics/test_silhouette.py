@@ -1,5 +1,3 @@
-import tracemalloc
-
 import numpy as np
 import pandas as pd
 import pytest
@@ -10,6 +8,7 @@ from sklearn import metrics as sklearn_metrics
 
 from gpu_unsup import silhouette_samples, silhouette_score
 from gpu_unsup.metrics import angular, cluster_distances
+from tests.memory import traced
 from tests.metrics.reference import METRICS, TOLERANCE, blobs, corners, distances, hard_inputs, silhouettes
 
 DTYPES = [np.float32, np.float64]
@@ -57,11 +56,7 @@ def test_pair_counts_past_32_bits_in_linear_memory(device, emulated):
 
     evens, odds = sums(x[::2]), sums(x[1::2])
     within, between = np.where(labels, odds, evens) / (n / 2 - 1), np.where(labels, evens, odds) / (n / 2)
-    silhouette_samples(x[:9, None], labels[:9], device=device)
-    tracemalloc.start()
-    found = silhouette_samples(x[:, None], labels, device=device)
-    peak = tracemalloc.get_traced_memory()[1]
-    tracemalloc.stop()
+    found, peak = traced(silhouette_samples, x[:, None], labels, device=device)
     assert_allclose(found, (between - within) / np.maximum(within, between), rtol=0, atol=1e-12)
     assert peak < 200 * n + 5e6
 
