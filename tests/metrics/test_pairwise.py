@@ -43,6 +43,24 @@ def test_every_cell_is_written_across_panels_and_the_diagonal(n, d):
     assert_allclose(pairwise_distances(X, device="cpu"), distances(X), rtol=1e-9)
 
 
+@pytest.mark.parametrize("dtype", DTYPES)
+@pytest.mark.parametrize("metric", METRICS)
+@pytest.mark.parametrize(("n", "d"), [(1, 256), (2, 257), (19, 1031), (32, 9001)])
+def test_few_wide_rows_against_themselves(metric, dtype, n, d):
+    X = blobs(n, d, 1, dtype)[0]
+    X[-1] = X[0]
+    found = pairwise_distances(X, metric=metric, device="cpu")
+    assert_allclose(found, distances(X, metric=metric), rtol=TOLERANCE[found.dtype])
+    assert_array_equal(found, found.T)
+    assert_array_equal(found[-1], found[0])
+
+
+def test_wide_rows_in_uneven_bands_stay_symmetric(monkeypatch):
+    monkeypatch.setattr(pairwise, "_BAND_VALUES", 38 * 300)
+    found = pairwise_distances(blobs(40, 300, 3)[0] * 2.0**1000, device="cpu")
+    assert_array_equal(found, found.T)
+
+
 @pytest.mark.parametrize("name", hard_inputs(12))
 @pytest.mark.parametrize("metric", ["euclidean", "sqeuclidean", "manhattan"])
 def test_offsets_and_scales_cost_no_accuracy(device, name, metric):

@@ -4,6 +4,7 @@ from functools import partial
 
 import numpy as np
 
+from gpu_unsup._backends.cpu.distances.along import write_along
 from gpu_unsup._backends.cpu.distances.fine import write_close, write_fine_rows
 from gpu_unsup._backends.cpu.distances.matrix import write_distances
 from gpu_unsup._backends.cpu.distances.scans import add_rows, scan_magnitudes, write_unit_rows
@@ -30,6 +31,8 @@ _SECTION_STEP = 32
 _MIRROR_COLUMNS = 48
 # Narrow rows are bound by their writes, which run fastest along a few rows of the result at a time.
 _SHORT_STRIP = 8
+# So few points, so wide, do not repay a panel's packing.
+_FEW_POINTS, _WIDE = 32, 256
 # Reading one value of any dtype, as a count of arithmetic operations.
 _READ_WORK = 30
 # Values scanned as one row. The spare row for them stays in cache.
@@ -83,6 +86,9 @@ def remeasure(X: HostArray, Y: HostArray, below: float, out: HostArray) -> None:
 
 def pairwise(form: int, X: HostArray, Y: HostArray, out: HostArray) -> None:
     d = X.shape[1]
+    # Only a whole set: bands of one matrix must add in one order, or it would not be symmetric.
+    if X is Y and len(X) <= _FEW_POINTS and d >= _WIDE:
+        return run_spans(lambda start, stop: write_along(form, X, start, stop, out), len(X), 2 * X.size)
     mirror = X is Y and d >= _MIRROR_COLUMNS
     height = STRIP if d >= _MIRROR_COLUMNS else _SHORT_STRIP
     width = max(1, _PANEL_BYTES // (d * Y.itemsize * STRIP)) * STRIP

@@ -11,7 +11,7 @@ import numpy as np
 from numba import types
 
 from gpu_unsup._backends.cpu import simd, vector
-from gpu_unsup._backends.cpu.jit import helper
+from gpu_unsup._backends.cpu.jit import helper, inline
 from gpu_unsup._backends.cpu.tile import CHEBYSHEV, MANHATTAN, ROWS, SQUARE, aligned, tile
 from gpu_unsup._backends.protocol import HostArray
 from gpu_unsup._backends.protocol import distances as forms
@@ -33,6 +33,14 @@ def _load_like(_: Any, memory: Any, offset: Any, like: Any) -> Any:
         return vector.read(b, vector.element_pointer(c, b, memory, a[0], a[1]), a[2].type.element, like.lanes)
 
     return like(memory, types.intp, like), emit
+
+
+@inline
+def finished(form: int, totals: Any) -> Any:
+    """Turn totals over all columns into distances."""
+    if form == forms.EUCLIDEAN:
+        return simd.sqrt(totals)
+    return simd.minimum(totals * 0.5, 2) if form == forms.HALF_SQUARE else totals
 
 
 @helper
@@ -57,9 +65,6 @@ def fill(form: int, rows: Any, top: int, count: int, panel: Any, group: int, str
                 p, q = _load_like(strip, left, a), _load_like(strip, right, b)
                 a, b = (simd.maximum(a, p), simd.maximum(b, q)) if form == forms.CHEBYSHEV else (a + p, b + q)
             if first + depth == d:
-                if form == forms.EUCLIDEAN:
-                    a, b = simd.sqrt(a), simd.sqrt(b)
-                elif form == forms.HALF_SQUARE:
-                    a, b = simd.minimum(a * 0.5, 2), simd.minimum(b * 0.5, 2)
+                a, b = finished(form, a), finished(form, b)
             simd.store(strip, left, a)
             simd.store(strip, right, b)
