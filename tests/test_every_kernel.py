@@ -40,8 +40,9 @@ def test_seeding_and_refinement(n, d):
 
 
 @pytest.mark.parametrize("dtype", [np.float32, np.float64])
-def test_distances_and_silhouette(dtype):
-    X, labels, close = rows(403, 21, dtype), np.arange(403) % 5, 1e-4 if dtype == np.float32 else 1e-9
+@pytest.mark.parametrize(("n", "d"), [(403, 21), (19, 1031)])
+def test_distances_and_silhouette(dtype, n, d):
+    X, labels, close = rows(n, d, dtype), np.arange(n) % 5, 1e-4 if dtype == np.float32 else 1e-9
     exact = cdist(X, X)
     assert_allclose(gpu_unsup.pairwise_distances(X, device="cpu"), exact, rtol=close)
     expected = sklearn.metrics.silhouette_samples(exact, labels, metric="precomputed")
@@ -58,11 +59,12 @@ def test_linkage(method, n, d):
 
 @pytest.mark.parametrize("dtype", [np.float32, np.float64])
 @pytest.mark.parametrize(("n", "d"), [(20_001, 37), (90, 1201), (300, 6), (2000, 150)])
-def test_pca(dtype, n, d):
+@pytest.mark.parametrize("k", [2, 5])
+def test_pca(dtype, n, d, k):
     X = rows(n, d, dtype) + 100
     centred, close = X - X.mean(axis=0, dtype=np.float64), 1e-4 if dtype == np.float32 else 1e-9
-    model = gpu_unsup.PCA(5, device="cpu").fit(X)
-    assert_allclose(model.singular_values_, np.linalg.svd(centred, compute_uv=False)[:5], rtol=close)
+    model = gpu_unsup.PCA(k, device="cpu").fit(X)
+    assert_allclose(model.singular_values_, np.linalg.svd(centred, compute_uv=False)[:k], rtol=close)
     assert_allclose(model.transform(X), centred @ model.components_.T, atol=100 * close)
 
 

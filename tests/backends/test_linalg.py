@@ -129,6 +129,21 @@ def test_uncentred_rows_are_projected_where_they_lie(dtype, n, d, k, view):
     assert not CPU.linalg.project(*model)
 
 
+@pytest.mark.parametrize("dtype", [np.float32, np.float64, np.int16])
+@pytest.mark.parametrize(("n", "d", "k"), [(3, 6001, 3), (67, 259, 2), (301, 4101, 1)])
+@pytest.mark.parametrize("step", [1, -1])
+def test_wide_rows_are_projected_on_a_few_vectors(dtype, n, d, k, step):
+    X, frame, Z = case(n, d, dtype)
+    X = X[::step, ::step].copy()[::step, ::step]
+    weights, bias = np.random.default_rng(0).normal(size=(d, k)), np.arange(1.0, k + 1)
+    out = np.empty((n, k))
+    assert CPU.linalg.project(Block(CPU, X), frame, weights, np.float64, out, bias)
+    assert_allclose(out, Z @ weights + bias, rtol=0, atol=1e-11)
+    X = X.astype(float)
+    X[-1, -1], weights[-1] = np.inf, 0
+    assert not CPU.linalg.project(Block(CPU, X), frame, weights, np.float64, out, bias)
+
+
 @pytest.mark.parametrize("dtype", [np.uint8, np.int8])
 @pytest.mark.parametrize("origin", [0, 127, 0.3, 900])
 def test_products_of_bytes_keep_float64_precision(dtype, origin):

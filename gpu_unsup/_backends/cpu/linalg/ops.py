@@ -8,7 +8,7 @@ import numpy as np
 
 from gpu_unsup._backends import slabs
 from gpu_unsup._backends.cpu import pool
-from gpu_unsup._backends.cpu.linalg import dense, small, sparse
+from gpu_unsup._backends.cpu.linalg import along, dense, small, sparse
 from gpu_unsup._backends.cpu.linalg.dense import CHUNK, DEPTH
 from gpu_unsup._backends.cpu.linalg.multiply import strip_width
 from gpu_unsup._backends.cpu.source import converted, describe
@@ -33,6 +33,8 @@ _SPARSE_RUN = 1 << 14
 _HEIGHT = 96
 # Loading a value for a projection takes as long as this many float64 operations of its tile.
 _MOVE_COST = 20
+# From this width on, a row's few products outlast the adding of their lanes.
+_WIDE = 256
 # Narrow rows are laid side by side up to this width, so that they fill the registers.
 _FOLDED_WIDTH = {4: 32, 8: 16}
 # Column sums fold further, since each register's sum waits for that of the row before.
@@ -197,6 +199,8 @@ def project(
     block: Block, frame: Frame, weights: HostArray, dtype: Any, out: HostArray, bias: HostArray | None = None
 ) -> bool:
     (n, d), k = block.X.shape, weights.shape[1]
+    if n * d >= _SMALL and d >= _WIDE and k <= along.MOST_VECTORS and not np.isfortran(block.X):
+        return _project_along(block.X, frame, weights, out, bias)
     if n * max(d, k) < _SMALL or n < 16:
         return slabs.project(block, frame, weights, out, bias)
     if (copies := _copies(block.X, max(d, k), dtype)) < 3:
@@ -207,6 +211,20 @@ def project(
     wide_bias = None if bias is None else np.tile(bias, copies)
     finite = _project(wide, wide_frame, wide_weights, dtype, wide_out, wide_bias)
     return (rest.start == n or slabs.project(block.rows(rest), frame, weights, out[rest], bias)) and finite
+
+
+def _project_along(
+    X: HostArray, frame: Frame, weights: HostArray, out: HostArray, bias: HostArray | None
+) -> bool:
+    (n, d), source, sums = X.shape, describe(X), np.full(out.shape, 0.0 if bias is None else bias, np.float64)
+    *columns, vectors = (np.ascontiguousarray(part, np.float64) for part in (*frame, weights.T))
+
+    def task(start: int, stop: int) -> None:
+        along.add_along(source, start, stop, tuple(columns), vectors, np.empty(along.DEPTH), sums)
+
+    pool.run_spans(task, n, _MOVE_COST * d)
+    out[:] = sums
+    return bool(np.isfinite(out).all())
 
 
 def _project(
