@@ -11,7 +11,7 @@ from gpu_unsup._backends.protocol import HostArray
 from gpu_unsup.cluster import seeding
 from gpu_unsup.cluster.lloyd import Problem, Solution, as_centers
 from gpu_unsup.cluster.subspace import Subspace, subspace
-from gpu_unsup.cluster.trials import Trial, as_trial, challenge, trial
+from gpu_unsup.cluster.trials import Trial, as_trial, challenge, sketches, trial
 
 # The search runs on all rows up to twice this many, or this many for each centre; beyond, on a sample.
 _SEARCH_ROWS, _SEARCH_ROWS_PER_CENTER = 8192, 64
@@ -25,7 +25,9 @@ _MAX_BREATHS = 30
 # Enough for two halves to find the long axis of their cluster.
 _SPLIT_ITERATIONS = 3
 # Single-row moves gain about 1/size of a cluster's inertia, so they pay only where clusters are small.
-_HARTIGAN_CLUSTER_ROWS, _HARTIGAN_WORK = 100, 2e7
+_HARTIGAN_CLUSTER_ROWS = 100
+# Past this many rows times centres times columns, they take over from breaths that gain under this over size.
+_DEAR_WORK, _HANDOVER = 2e7, 0.1
 
 
 def _squares(rows: HostArray) -> HostArray:
@@ -68,10 +70,11 @@ def _breathe_out(problem: Problem, grown: Trial, count: int) -> HostArray:
     return np.asarray(grown.values[keep])
 
 
-def _breathe(problem: Problem, best: Trial, rng: np.random.Generator) -> Trial:
+def _breathe(problem: Problem, best: Trial, enough: float, rng: np.random.Generator) -> Trial:
     """Add centres where they help most and drop them where they help least, while that gains.
 
     This follows Fritzke, "Breathing k-means", with a breath that starts in proportion to k and halves.
+    A breath that succeeds, but gains less than the share ``enough``, is the last.
     """
     k, weight = len(best.values), float(best.sizes.sum())
     depth, current = min(k, max(2, math.ceil(k / _FIRST_BREATH))), best
@@ -80,9 +83,9 @@ def _breathe(problem: Problem, best: Trial, rng: np.random.Generator) -> Trial:
             break
         grown = challenge(problem, _breathe_in(problem, current, depth, rng), best.cost, weight)
         current = challenge(problem, _breathe_out(problem, grown, depth), best.cost, weight)
-        if current.cost > best.cost * (1 - _SUCCESS):
-            depth //= 2
-        if current.cost < best.cost * (1 - _NOISE):
+        gain = 1 - current.cost / best.cost
+        depth = depth // 2 if gain < _SUCCESS else 0 if gain < enough else depth
+        if gain > _NOISE:
             best = current
     return best
 
@@ -102,8 +105,8 @@ def _stands_apart(solution: Solution, unit: float) -> bool:
 
 def _move_single_rows(space: Subspace, values: HostArray) -> HostArray | None:
     """Run Hartigan's method. Each move depends on the last, so it runs on the host for every backend."""
-    moved = CPU.kmeans.hartigan(space.problem.on_host, space.project(values), space.problem.unit)
-    return None if moved is None else space.restore(moved)
+    moved = CPU.kmeans.hartigan(space.problem.sketch, space.project(values))
+    return None if moved is None else space.restore(as_centers(space.problem, moved))
 
 
 def refine(
@@ -122,10 +125,11 @@ def refine(
         start = challenge(space.problem, space.project(solution.values), solution.cost, solution.sizes.sum())
     else:
         start = as_trial(problem, solution)
-    found = _breathe(space.problem, start, rng)
+    dear, small = rows.n_rows * rows.n_columns * k > _DEAR_WORK, rows.n_rows <= _HARTIGAN_CLUSTER_ROWS * k
+    by_rows = small and not sampled and (not dear or sketches(problem, k))
+    found = _breathe(space.problem, start, _HANDOVER * k / rows.n_rows if by_rows and dear else 0, rng)
     better = None if found is start else space.restore(found.largest_first)
-    small = rows.n_rows <= _HARTIGAN_CLUSTER_ROWS * k and rows.n_rows * rows.n_columns * k <= _HARTIGAN_WORK
-    if small and not sampled and not problem.spherical:
+    if by_rows:
         values = solution.values if better is None else better
         moved = _move_single_rows(space if space.complete else Subspace(few), values)
         better = better if moved is None else moved

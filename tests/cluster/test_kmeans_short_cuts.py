@@ -5,7 +5,7 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 from numpy.testing import assert_allclose, assert_array_equal
-from scipy.spatial.distance import pdist
+from scipy.spatial.distance import cdist, pdist
 
 from gpu_unsup import KMeans, MiniBatchKMeans
 from gpu_unsup._backends.dispatch import CPU
@@ -46,6 +46,45 @@ def test_a_sketch_takes_lloyds_steps(seed, d, k, weighted, spherical):
     if k > 1:
         utilities = np.bincount(labels, (ranked[:, 1] - ranked[:, 0]) * weight, k)
         assert_allclose(found.utilities, utilities, rtol=1e-4, atol=1e-4 * found.cost)
+
+
+def best_single_move(X, labels, weight):
+    """The most that moving one row gains, as a share of the inertia."""
+    members = np.eye(labels.max() + 1)[labels] * weight[:, None]
+    sizes, own = members.sum(0), (np.arange(len(X)), labels)
+    table = cdist(X, members.T @ X / sizes[:, None], "sqeuclidean") * weight[:, None]
+    left = sizes[labels] - weight
+    saved = table[own] * sizes[labels] / np.where(left > 1e-9 * sizes[labels], left, np.inf)
+    costs = table * sizes / (sizes + weight[:, None])
+    costs[own] = np.inf
+    return (saved - costs.min(1)).max() / table[own].sum()
+
+
+@given(st.integers(0, 2**31), st.integers(1, 40), st.integers(2, 30), st.integers(-100, 100), st.booleans())
+def test_single_row_moves_go_on_until_none_gains(seed, d, k, power, weighted):
+    rng, unit = np.random.default_rng(seed), 8.0**power
+    X, weight = rng.normal(size=(131, d)), rng.integers(0, 4, 131) * 1.0 if weighted else np.ones(131)
+    start = X[np.flatnonzero(weight)[:k]]
+    block = Block(CPU, (X + 1e6) * unit, 0, {"weight": weight / unit} if weighted else {})
+    found = CPU.kmeans.hartigan(CPU.kmeans.sketch(block, unit), (start + 1e6) * unit)
+    table = squares(X, found / unit - 1e6)
+    assert table.min(1) @ weight < squares(X, start).min(1) @ weight
+    assert best_single_move(X, table.argmin(1), weight) < 1e-8
+
+
+@pytest.mark.parametrize(("n", "d", "k"), [(300, 5, 20), (40, 900, 6), (1100, 290, 90)])
+def test_no_single_move_improves_a_fit_of_small_clusters(n, d, k):
+    X = blobs(n, d, 3)
+    plain, refined = (KMeans(k, refine=refine, random_state=0).fit_predict(X) for refine in (False, True))
+    assert best_single_move(X, refined, np.ones(n)) < 1e-8 < best_single_move(X, plain, np.ones(n))
+
+
+def test_single_row_moves_improve_small_clusters_of_directions(monkeypatch):
+    monkeypatch.setattr("gpu_unsup.cluster.refine._MAX_BREATHS", 0)
+    X = blobs(300, 60, 3) * np.random.default_rng(0).uniform(1, 100, (300, 1))
+    plain, refined = (KMeans(30, metric="cosine", refine=on, random_state=0).fit(X) for on in (False, True))
+    assert refined.inertia_ < 0.99 * plain.inertia_
+    assert_allclose(np.linalg.norm(refined.cluster_centers_, axis=1), 1)
 
 
 def test_a_sketch_seeds_as_float64_does():

@@ -146,8 +146,8 @@ class HostKMeansOps(KMeansOps, Protocol):
     def sketch(self, block: Block, unit: float) -> Sketch:
         """Copy a dense block."""
 
-    def hartigan(self, block: Block, values: HostArray, unit: float) -> HostArray | None:
+    def hartigan(self, sketch: Sketch, values: HostArray) -> HostArray | None:
         """Give each row to its nearest centre, and move single rows while that lowers the inertia.
 
-        Return the new centres, or None if no row moved. The block is dense, with no factors.
+        Return the new centres, or None if no row moved. They are means, even of directions.
         """

@@ -4,7 +4,8 @@ Taking a row of weight w out of a cluster of weight W saves ``w·W/(W − w)`` t
 putting it in another costs ``w·W/(W + w)`` times that one. So a row may gain by leaving its nearest centre,
 and many of Lloyd's fixed points are not fixed here (Telgarsky and Vattani).
 
-A row that stayed put need only be compared with the clusters that have changed since, unless its own has.
+The sketch proposes moves for a band of rows at a time, and float64 decides each. Means are about the
+sketch's origin and in its unit, and weights are shares of the total.
 """
 
 from typing import Any
@@ -13,74 +14,114 @@ import numpy as np
 
 from gpu_unsup._backends.cpu import simd
 from gpu_unsup._backends.cpu.jit import helper, inline, kernel
-from gpu_unsup._backends.cpu.kmeans.points import squared_distance
-from gpu_unsup._backends.cpu.source import converted
-from gpu_unsup._backends.protocol import Block, HostArray
+from gpu_unsup._backends.cpu.kmeans.points import Points, entry, squared_distance
+from gpu_unsup._backends.cpu.kmeans.seed import padded_weights
+from gpu_unsup._backends.cpu.kmeans.sketch import BAND, band_run, measure_band, new_squares
+from gpu_unsup._backends.cpu.simd import LANES
+from gpu_unsup._backends.cpu.source import fetch, locate
+from gpu_unsup._backends.protocol import HostArray
 
 _MAX_SWEEPS = 50
 # A move must gain more than rounding could feign.
 _MARGIN = 1e-9
-
-
-@inline
-def _pull(center: Any, x: Any, share: float) -> None:
-    for column in range(len(x)):
-        center[column] += share * (x[column] - center[column])
-
-
-@inline
-def _square(X: Any, row: int, values: Any, center: int) -> Any:
-    d = X.shape[1]
-    return squared_distance((simd.address_of(X, row * d), False), 1.0, d, values, center, 1.0)
+# A move is proposed unless it loses more than float32 could feign.
+_DOUBT = 1 + 1e-4
 
 
 @helper
-def _to_means(X: Any, weight: Any, labels: Any, values: Any, sizes: Any) -> None:
-    for row in range(len(X)):
-        least = np.inf
-        for center in range(len(values)):
-            square = _square(X, row, values, center)
-            if square < least:
-                labels[row], least = center, square
-    for row in range(len(X)):
-        if weight[row] > 0:
-            sizes[labels[row]] += weight[row]
-            _pull(values[labels[row]], X[row], weight[row] / sizes[labels[row]])
+def _read(points: Points, row: int, origin: Any, per_unit: float, spare: Any, x: Any) -> None:
+    handle, factor, d = locate(points.source, row, spare), entry(points.factor, row), points.source[4]
+    for column in range(0, d, LANES):
+        simd.store(
+            x, column, (fetch(handle, column, d) * factor - simd.load(origin, column, LANES)) * per_unit
+        )
+
+
+@helper
+def _join(x: Any, weight: float, center: int, sizes: Any, means: Any, centers: Any) -> None:
+    """Add a row to a cluster, or with a negative weight take it out. ``centers`` are the rounded means."""
+    sizes[center] += weight
+    for column in range(0, len(x), LANES):
+        at = center * len(x) + column
+        mean = simd.load(means, at, LANES)
+        mean = simd.fma(simd.load(x, column, LANES) - mean, weight / sizes[center], mean)
+        simd.store(means, at, mean)
+        simd.store(centers, at, simd.convert(mean, centers))
+
+
+@inline
+def _price(x: Any, weight: float, center: int, sizes: Any, means: Any) -> Any:
+    """Return what a unit of weight costs to join a cluster, or with a negative weight, saves by leaving."""
+    square = squared_distance((simd.address_of(x, 0), False), 1.0, len(x), means, center, 1.0)
+    return square * sizes[center] / (sizes[center] + weight)
+
+
+@helper
+def _propose(squares: Any, sizes: Any, weights: Any, labels: Any, targets: Any) -> Any:
+    """Write the cheapest other cluster for each of a register of rows, and return as bits who may gain."""
+    own, weight = simd.load(labels, 0, LANES), simd.convert(simd.load(weights, 0, LANES), np.float32)
+    saved = least = simd.splat(np.float32(np.inf), LANES)
+    target = own
+    for center in range(len(sizes)):
+        size, home = np.float32(sizes[center]), own == center
+        price = (
+            simd.load(squares, center * LANES, LANES) * size / (simd.where(home, 0 - weight, weight) + size)
+        )
+        saved, price = simd.where(home, price, saved), simd.where(home, np.inf, price)
+        target, least = simd.where(price < least, center, target), simd.minimum(price, least)
+    simd.store(targets, 0, target)
+    return simd.bits((least < saved * _DOUBT) & (weight > 0))
 
 
 @kernel
-def _improve(X: Any, weight: Any, labels: Any, values: Any, sizes: Any, changed: Any) -> bool:
-    """Tell whether any row moved. ``changed`` holds the visit at which each cluster last did."""
-    _to_means(X, weight, labels, values, sizes)
-    n, latest = len(X), -1
-    for visit in range(_MAX_SWEEPS * n):
-        if visit > latest + n:
+def _improve(
+    points: Points,
+    panel: Any,
+    origin: Any,
+    per_unit: float,
+    weights: Any,
+    labels: Any,
+    sizes: Any,
+    means: Any,
+    centers: Any,
+    squares: Any,
+    targets: Any,
+    rows: Any,
+) -> bool:
+    """Tell whether any row moved. ``sizes`` start as zeros."""
+    k, n_bands, spare, x, latest = len(sizes), len(labels) // BAND, rows[0], rows[1], -1
+    for row in range(len(labels)):
+        if weights[row] > 0:
+            _read(points, row, origin, per_unit, spare, x)
+            _join(x, weights[row], labels[row], sizes, means, centers)
+    for visit in range(_MAX_SWEEPS * n_bands):
+        if visit > latest + n_bands:
             break
-        row = visit % n
-        own, w = labels[row], weight[row]
-        if w == 0 or sizes[own] - w <= _MARGIN * sizes[own]:
-            continue
-        since = -1 if changed[own] >= visit - n else visit - n
-        saved = _square(X, row, values, own) * sizes[own] / (sizes[own] - w)
-        target, least = own, saved * (1 - _MARGIN)
-        for other in range(len(sizes)):
-            if other != own and changed[other] >= since:
-                cost = _square(X, row, values, other) * sizes[other]
-                if cost < least * (sizes[other] + w):
-                    target, least = other, cost / (sizes[other] + w)
-        if target != own:
-            sizes[own] -= w
-            sizes[target] += w
-            _pull(values[own], X[row], -w / sizes[own])
-            _pull(values[target], X[row], w / sizes[target])
-            labels[row] = target
-            changed[own] = changed[target] = latest = visit
+        top = visit % n_bands * BAND
+        measure_band(panel, top, centers, k, squares)
+        for block in range(BAND // LANES):
+            first, own_squares = top + block * LANES, simd.tail(squares, block * band_run(k))
+            left = _propose(own_squares, sizes, simd.tail(weights, first), simd.tail(labels, first), targets)
+            while left:
+                row = first + simd.lowest_bit(left)
+                left &= left - 1
+                own, target, w = labels[row], targets[row - first], weights[row]
+                if sizes[own] - w <= _MARGIN * sizes[own]:
+                    continue
+                _read(points, row, origin, per_unit, spare, x)
+                if _price(x, w, target, sizes, means) < _price(x, -w, own, sizes, means) * (1 - _MARGIN):
+                    _join(x, -w, own, sizes, means, centers)
+                    _join(x, w, target, sizes, means, centers)
+                    labels[row], latest = target, visit
     return latest >= 0
 
 
-def hartigan(block: Block, values: HostArray, unit: float) -> HostArray | None:
-    n, k, origin = len(block.X), len(values), values[0]
-    X, values = converted(block.X, origin, 1 / unit, np.float64), (values - origin) / unit
-    weight = np.ones(n) if block.weight is None else block.weight.copy()
-    moved = _improve(X, weight, np.zeros(n, np.int32), values, np.zeros(k), np.zeros(k, np.int64))
-    return values * unit + origin if moved else None
+def hartigan(sketch: Any, values: HostArray) -> HostArray | None:
+    (k, d), origin, labels = values.shape, sketch.origin, sketch.labels(values)
+    means, weights = np.zeros((k, len(origin))), padded_weights(sketch.block, len(labels)) / sketch.weight
+    means[:, :d] = (values - origin[:d]) / sketch.unit
+    rows = sketch.points, sketch.panel, origin, 1 / sketch.unit, weights, labels
+    scratch = new_squares(k), np.empty(LANES, np.int32), np.empty((2, len(origin)))
+    with np.errstate(over="ignore"):
+        moved = _improve(*rows, np.zeros(k), means, means.astype(np.float32), *scratch)
+    return means[:, :d] * sketch.unit + origin[:d] if moved else None

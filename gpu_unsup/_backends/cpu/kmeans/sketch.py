@@ -22,7 +22,7 @@ from gpu_unsup._backends.protocol.kmeans import Sketched
 
 # A tile's centres and registers of rows. Few centres, since k is small and the last tile is padded.
 _CENTERS, _BLOCKS = ROWS // 2, 4
-_BAND = _BLOCKS * LANES
+BAND = _BLOCKS * LANES
 # Down to this share of the cost about the origin, a cost is right to 1e-4 at worst.
 _RESOLVED = 5e-6
 # Mean squared distances below this have lost digits to underflow.
@@ -31,18 +31,35 @@ _LEAST_SQUARE = 2.0**-100
 _OCCUPIED = 1e-10
 
 
+def new_squares(k: int) -> HostArray:
+    return np.empty((k + _CENTERS) * BAND, np.float32)
+
+
+@inline
+def band_run(k: int) -> int:
+    """Return how far apart a band's registers of rows lie in its squares."""
+    return (k + _CENTERS) * LANES
+
+
+@helper
+def measure_band(panel: Any, top: int, centers: Any, k: int, squares: Any) -> None:
+    """Write the squared distances of the band of rows from ``top``, as ``[block, centre, lane]``."""
+    d, width, run = panel.shape[1], centers.shape[1], band_run(k)
+    for first in range(0, k, _CENTERS):
+        starts = simd.minimum(simd.iota(_CENTERS) + first, k - 1) * width
+        found = tile(SQUARE, centers, starts, panel, top * d, d * LANES, d, _BLOCKS)
+        simd.store(squares, first * LANES, found[0])
+        simd.store(squares, first * LANES + run, found[1])
+        simd.store(squares, first * LANES + 2 * run, found[2])
+        simd.store(squares, first * LANES + 3 * run, found[3])
+
+
 @helper
 def _label(panel: Any, centers: Any, k: int, squares: Any, labels: Any, least: Any, second: Any) -> None:
     """Write each row's nearest centre, and its squared distances to that and to the next."""
-    d, width, run = panel.shape[1], centers.shape[1], (k + _CENTERS) * LANES
-    for top in range(0, len(labels), _BAND):
-        for first in range(0, k, _CENTERS):
-            starts = simd.minimum(simd.iota(_CENTERS) + first, k - 1) * width
-            found = tile(SQUARE, centers, starts, panel, top * d, d * LANES, d, _BLOCKS)
-            simd.store(squares, first * LANES, found[0])
-            simd.store(squares, first * LANES + run, found[1])
-            simd.store(squares, first * LANES + 2 * run, found[2])
-            simd.store(squares, first * LANES + 3 * run, found[3])
+    run = band_run(k)
+    for top in range(0, len(labels), BAND):
+        measure_band(panel, top, centers, k, squares)
         for block in range(_BLOCKS):
             best = other = simd.splat(np.float32(np.inf), LANES)
             where = simd.splat(np.int32(0), LANES)
@@ -158,7 +175,7 @@ def _run(
 class Sketch:
     def __init__(self, block: Block, unit: float) -> None:
         n, d = block.X.shape
-        size, factor = -(-n // _BAND) * _BAND, block.aside.get("factor")
+        size, factor = -(-n // BAND) * BAND, block.aside.get("factor")
         # The block keeps alive what the points describe.
         self.block, self.points, self.unit, self.spherical = block, points_of(block), unit, factor is not None
         self.origin = np.zeros(padded(d))
@@ -179,10 +196,15 @@ class Sketch:
         found = self._run(start, max_iter, tolerance)
         return found if self.floor < found.cost < np.inf else None
 
+    def labels(self, values: HostArray) -> HostArray:
+        """Return each row's nearest centre, padded to whole bands."""
+        self._run(values, 0, 0.0)
+        return np.array(self.scratch[0][0])
+
     def _run(self, start: HostArray, max_iter: int, tolerance: float) -> Sketched:
         values, k, width = np.array(start, np.float64, order="C"), len(start), len(self.origin)
         sums, utilities = np.zeros((k, width + DOUBLE_LANES)), np.zeros(k)
         rows = self.points, len(self.block.X), self.panel, self.origin, 1 / self.unit, self.spherical
-        model = values, sums, np.empty((k, width), np.float32), np.empty((k + _CENTERS) * _BAND, np.float32)
+        model = values, sums, np.empty((k, width), np.float32), new_squares(k)
         cost, n_moves = _run(*rows, self.weight, max_iter, float(tolerance), *model, *self.scratch, utilities)
         return Sketched(values, np.maximum(sums[:, -1], 0), cost, n_moves, utilities)
