@@ -81,6 +81,8 @@ def test_targets_are_read_after_the_columns(device, backend, d):
     table, frame, Z = case(900, d, np.float64, q=3)
     block = Block(backend, backend.asarray(table[:, :d]), 0, {"y": backend.asarray(table[:, d:].copy())})
     assert_gram(backend, block, frame, Z, np.float64)
+    assert_allclose(backend.linalg.column_sums(block, frame), [Z.sum(axis=0), (Z * Z).sum(axis=0)], rtol=1e-9)
+    assert_allclose(backend.to_host(backend.linalg.standardize(block, frame, np.float64)), Z, atol=1e-14)
 
 
 @pytest.mark.parametrize("threads", [1, 3, 16])
