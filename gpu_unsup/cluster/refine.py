@@ -26,7 +26,8 @@ _MAX_BREATHS = 30
 _SPLIT_ITERATIONS = 3
 # Single-row moves gain about 1/size of a cluster's inertia, so they pay only where clusters are small.
 _HARTIGAN_CLUSTER_ROWS = 100
-# Past this many rows times centres times columns, they take over from breaths that gain under this over size.
+# Past this many rows times centres times columns, a breath is dear. Single-row moves then take over once one
+# gains a share of the inertia below this number over the mean size of a cluster.
 _DEAR_WORK, _HANDOVER = 2e7, 0.1
 
 
