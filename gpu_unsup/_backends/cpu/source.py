@@ -94,6 +94,12 @@ def _widen(at: int, stride: int, kind: int, d: int, spare: int) -> None:
 
 
 @inline
+def some_columns(source: Source, first: int, count: int) -> Source:
+    address, row_stride, column_stride, kind, _ = source
+    return address + first * column_stride, row_stride, column_stride, kind, count
+
+
+@inline
 def locate(source: Source, row: int, spare: Any) -> tuple[int, bool]:
     """Return a handle on one row for ``fetch``. ``spare`` has room for a row of float64."""
     address, row_stride, column_stride, kind, d = source

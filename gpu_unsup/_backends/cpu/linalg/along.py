@@ -5,7 +5,7 @@ from typing import Any
 from gpu_unsup._backends.cpu import simd
 from gpu_unsup._backends.cpu.jit import inline, kernel
 from gpu_unsup._backends.cpu.simd import LANES
-from gpu_unsup._backends.cpu.source import Source, fetch, locate
+from gpu_unsup._backends.cpu.source import Source, fetch, locate, some_columns
 
 MOST_VECTORS = 3
 # This many rows share each visit to this many columns of the frame and the vectors.
@@ -33,11 +33,11 @@ def _add_row(handle: Any, first: int, depth: int, frame: Any, vectors: Any, sums
 @kernel
 def add_along(source: Source, start: int, stop: int, frame: Any, vectors: Any, spare: Any, out: Any) -> None:
     """Add rows of ``Z @ vectors.T`` to float64 ``out``. ``frame`` is the origin, offset and factor."""
-    address, row_stride, column_stride, kind, d = source
+    d = source[4]
     for top in range(start, stop, HEIGHT):
         for first in range(0, d, DEPTH):
             depth = min(DEPTH, d - first)
-            window = address + first * column_stride, row_stride, column_stride, kind, depth
+            window = some_columns(source, first, depth)
             for row in range(top, min(top + HEIGHT, stop)):
                 sums = simd.tail(out, row * len(vectors))
                 _add_row(locate(window, row, spare), first, depth, frame, vectors, sums)

@@ -15,7 +15,7 @@ from gpu_unsup._backends.cpu import simd
 from gpu_unsup._backends.cpu.jit import helper, inline, kernel
 from gpu_unsup._backends.cpu.linalg.multiply import ROWS, VECTORS, add_product, store_product
 from gpu_unsup._backends.cpu.simd import LANES
-from gpu_unsup._backends.cpu.source import Source, fetch, locate, prefetch_row
+from gpu_unsup._backends.cpu.source import Source, fetch, locate, prefetch_row, some_columns
 
 # Rows in a panel. One strip of them stays in the first-level cache.
 DEPTH = 192
@@ -85,13 +85,13 @@ def _pack(
     strip_gap: int,
 ) -> None:
     """Pack ``height`` rows from ``top`` and ``d`` columns from ``first``, strip by strip."""
-    address, row_stride, column_stride, kind, _ = source
-    window = (address + first * column_stride, row_stride, column_stride, kind, d)
+    window = some_columns(source, first, d)
+    address, row_stride, column_stride, kind, _ = window
     if kind == 0 and row_stride == 4 and column_stride % 4 == 0:
-        singles = simd.pointer(window[0] + 4 * top, np.float32)
+        singles = simd.pointer(address + 4 * top, np.float32)
         return _pack_columns(singles, column_stride // 4, height, d, frame, first, panel, row_gap, strip_gap)
     if kind == 1 and row_stride == 8 and column_stride % 8 == 0:
-        doubles = simd.pointer(window[0] + 8 * top, np.float64)
+        doubles = simd.pointer(address + 8 * top, np.float64)
         return _pack_columns(doubles, column_stride // 8, height, d, frame, first, panel, row_gap, strip_gap)
     for row in range(height):
         if kind < 0:
