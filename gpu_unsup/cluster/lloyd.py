@@ -44,15 +44,12 @@ class Problem:
         return replace(self.on(self.rows.resident("K-means on few rows")), subspaces=self.subspaces)
 
     @cached_property
-    def on_host(self) -> Block:
-        """All of a small problem's rows, dense."""
+    def sketch(self) -> Sketch:
+        """All of a small problem's rows, dense and on the host."""
         block = self.rows.resident("Refinement")
         X = move(block.X.toarray() if block.sparse else block.X, CPU)
-        return Block(CPU, X, 0, {name: move(values, CPU) for name, values in block.aside.items()})
-
-    @cached_property
-    def sketch(self) -> Sketch:
-        return CPU.kmeans.sketch(self.on_host, self.unit)
+        aside = {name: move(values, CPU) for name, values in block.aside.items()}
+        return CPU.kmeans.sketch(Block(CPU, X, 0, aside), self.unit)
 
 
 class Solution(NamedTuple):

@@ -85,9 +85,12 @@ def _breathe(problem: Problem, best: Trial, enough: float, rng: np.random.Genera
         grown = challenge(problem, _breathe_in(problem, current, depth, rng), best.cost, weight)
         current = challenge(problem, _breathe_out(problem, grown, depth), best.cost, weight)
         gain = 1 - current.cost / best.cost
-        depth = depth // 2 if gain < _SUCCESS else 0 if gain < enough else depth
         if gain > _NOISE:
             best = current
+        if gain < _SUCCESS:
+            depth //= 2
+        elif gain < enough:
+            break
     return best
 
 

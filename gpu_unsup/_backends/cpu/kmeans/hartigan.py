@@ -14,11 +14,10 @@ import numpy as np
 
 from gpu_unsup._backends.cpu import simd
 from gpu_unsup._backends.cpu.jit import helper, inline, kernel
-from gpu_unsup._backends.cpu.kmeans.points import Points, entry, squared_distance
+from gpu_unsup._backends.cpu.kmeans.points import Points, read_row, squared_distance
 from gpu_unsup._backends.cpu.kmeans.seed import padded_weights
-from gpu_unsup._backends.cpu.kmeans.sketch import BAND, band_run, measure_band, new_squares
+from gpu_unsup._backends.cpu.kmeans.sketch import BAND, band_run, label, measure_band, new_squares
 from gpu_unsup._backends.cpu.simd import LANES
-from gpu_unsup._backends.cpu.source import fetch, locate
 from gpu_unsup._backends.protocol import HostArray
 
 _MAX_SWEEPS = 50
@@ -26,15 +25,6 @@ _MAX_SWEEPS = 50
 _MARGIN = 1e-9
 # A move is proposed unless it loses more than float32 could feign.
 _DOUBT = 1 + 1e-4
-
-
-@helper
-def _read(points: Points, row: int, origin: Any, per_unit: float, spare: Any, x: Any) -> None:
-    handle, factor, d = locate(points.source, row, spare), entry(points.factor, row), points.source[4]
-    for column in range(0, d, LANES):
-        simd.store(
-            x, column, (fetch(handle, column, d) * factor - simd.load(origin, column, LANES)) * per_unit
-        )
 
 
 @helper
@@ -85,14 +75,16 @@ def _improve(
     means: Any,
     centers: Any,
     squares: Any,
+    distances: Any,
     targets: Any,
     rows: Any,
 ) -> bool:
     """Tell whether any row moved. ``sizes`` start as zeros."""
     k, n_bands, spare, x, latest = len(sizes), len(labels) // BAND, rows[0], rows[1], -1
+    label(panel, centers, k, squares, labels, distances[0], distances[1])
     for row in range(len(labels)):
         if weights[row] > 0:
-            _read(points, row, origin, per_unit, spare, x)
+            read_row(points, row, origin, per_unit, spare, x)
             _join(x, weights[row], labels[row], sizes, means, centers)
     for visit in range(_MAX_SWEEPS * n_bands):
         if visit > latest + n_bands:
@@ -108,7 +100,7 @@ def _improve(
                 own, target, w = labels[row], targets[row - first], weights[row]
                 if sizes[own] - w <= _MARGIN * sizes[own]:
                     continue
-                _read(points, row, origin, per_unit, spare, x)
+                read_row(points, row, origin, per_unit, spare, x)
                 if _price(x, w, target, sizes, means) < _price(x, -w, own, sizes, means) * (1 - _MARGIN):
                     _join(x, -w, own, sizes, means, centers)
                     _join(x, w, target, sizes, means, centers)
@@ -117,11 +109,12 @@ def _improve(
 
 
 def hartigan(sketch: Any, values: HostArray) -> HostArray | None:
-    (k, d), origin, labels = values.shape, sketch.origin, sketch.labels(values)
-    means, weights = np.zeros((k, len(origin))), padded_weights(sketch.block, len(labels)) / sketch.weight
+    (k, d), origin, size = values.shape, sketch.origin, len(sketch.panel) * LANES
+    means, weights = np.zeros((k, len(origin))), padded_weights(sketch.block, size) / sketch.weight
     means[:, :d] = (values - origin[:d]) / sketch.unit
-    rows = sketch.points, sketch.panel, origin, 1 / sketch.unit, weights, labels
-    scratch = new_squares(k), np.empty(LANES, np.int32), np.empty((2, len(origin)))
+    rows = sketch.points, sketch.panel, origin, 1 / sketch.unit, weights, np.empty(size, np.int32)
+    lists = np.empty((2, size), np.float32), np.empty(LANES, np.int32)
+    scratch = new_squares(k), *lists, np.empty((2, len(origin)))
     with np.errstate(over="ignore"):
         moved = _improve(*rows, np.zeros(k), means, means.astype(np.float32), *scratch)
     return means[:, :d] * sketch.unit + origin[:d] if moved else None

@@ -6,10 +6,9 @@ import numpy as np
 
 from gpu_unsup._backends.cpu import simd
 from gpu_unsup._backends.cpu.jit import kernel
-from gpu_unsup._backends.cpu.kmeans.points import Points, entry, padded
+from gpu_unsup._backends.cpu.kmeans.points import Points, padded, read_row
 from gpu_unsup._backends.cpu.pool import run_spans
 from gpu_unsup._backends.cpu.simd import LANES
-from gpu_unsup._backends.cpu.source import fetch, locate
 from gpu_unsup._backends.cpu.tile import aligned
 from gpu_unsup._backends.cpu.vector import REGISTER_BYTES
 from gpu_unsup._backends.protocol import HostArray
@@ -32,10 +31,7 @@ def _fill(
     for block in range(first, last):
         for lane in range(lanes):
             row = min(block * lanes + lane, n - 1)
-            handle, factor = locate(points.source, row, spare), entry(points.factor, row)
-            for column in range(0, d, LANES):
-                x = fetch(handle, column, d) * factor - simd.load(origin, column, LANES)
-                simd.store(band, lane * width + column, simd.convert(x * per_unit, band))
+            read_row(points, row, origin, per_unit, spare, simd.tail(band, lane * width))
         for column in range(d):
             values = simd.gather(simd.tail(band, column), starts)
             simd.store(panel, (block * d + column) * lanes, values)

@@ -45,6 +45,15 @@ def entry(address: int, row: int) -> Any:
 
 
 @inline
+def read_row(points: Points, row: int, origin: Any, per_unit: float, spare: Any, out: Any) -> None:
+    """Write a row, less a padded ``origin`` and in the unit, in whole registers of ``out``'s dtype."""
+    handle, factor, d = locate(points.source, row, spare), entry(points.factor, row), points.source[4]
+    for column in range(0, d, LANES):
+        x = fetch(handle, column, d) * factor - simd.load(origin, column, LANES)
+        simd.store(out, column, simd.convert(x * per_unit, out))
+
+
+@inline
 def squared_distance(handle: Any, factor: float, d: int, values: Any, center: int, per_unit: float) -> Any:
     total = simd.splat(0.0, LANES)
     for column in range(0, d, LANES):

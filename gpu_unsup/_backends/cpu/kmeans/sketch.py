@@ -55,7 +55,7 @@ def measure_band(panel: Any, top: int, centers: Any, k: int, squares: Any) -> No
 
 
 @helper
-def _label(panel: Any, centers: Any, k: int, squares: Any, labels: Any, least: Any, second: Any) -> None:
+def label(panel: Any, centers: Any, k: int, squares: Any, labels: Any, least: Any, second: Any) -> None:
     """Write each row's nearest centre, and its squared distances to that and to the next."""
     run = band_run(k)
     for top in range(0, len(labels), BAND):
@@ -73,9 +73,9 @@ def _label(panel: Any, centers: Any, k: int, squares: Any, labels: Any, least: A
 
 
 @inline
-def _add_row(sums: Any, label: int, handle: Any, d: int, factor: float, origin: Any, weight: float) -> None:
+def _add_row(sums: Any, center: int, handle: Any, d: int, factor: float, origin: Any, weight: float) -> None:
     """Add a row to a cluster's sums, whose last column is its weight."""
-    at = label * sums.shape[1]
+    at = center * sums.shape[1]
     for column in range(0, d, LANES):
         x = fetch(handle, column, d) * factor - simd.load(origin, column, LANES)
         simd.store(sums, at + column, simd.fma(x, weight, simd.load(sums, at + column, LANES)))
@@ -159,7 +159,7 @@ def _run(
                 c = simd.load_some(values, center * d + column, d - column, LANES)
                 c = (c - simd.load(origin, column, LANES)) * per_unit
                 simd.store(centers, center * centers.shape[1] + column, simd.convert(c, centers))
-        _label(panel, centers, k, squares, labels, distances[0], distances[1])
+        label(panel, centers, k, squares, labels, distances[0], distances[1])
         if _post(points, n, origin, labels, summed, spare, sums) == 0 or step >= max_iter:
             break
         if _move(sums, origin, _OCCUPIED * weight, per_unit, spherical, values) <= tolerance:
@@ -195,11 +195,6 @@ class Sketch:
     def lloyd(self, start: HostArray, max_iter: int, tolerance: float) -> Sketched | None:
         found = self._run(start, max_iter, tolerance)
         return found if self.floor < found.cost < np.inf else None
-
-    def labels(self, values: HostArray) -> HostArray:
-        """Return each row's nearest centre, padded to whole bands."""
-        self._run(values, 0, 0.0)
-        return np.array(self.scratch[0][0])
 
     def _run(self, start: HostArray, max_iter: int, tolerance: float) -> Sketched:
         values, k, width = np.array(start, np.float64, order="C"), len(start), len(self.origin)
